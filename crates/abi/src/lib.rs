@@ -1,0 +1,8 @@
+//! libibverbs, librdmacm and libibumad as one shared object, which the `ghostnic` command builds and embeds.
+//!
+//! This crate translates C structs and calls, and holds no rule of the verbs. Internal to ghostnic: its C symbols
+//! are a stable interface, and its Rust items are not.
+
+mod exports;
+mod guard;
+mod unsupported;
