@@ -1,0 +1,72 @@
+//! Traffic counters, kept in the fabric so that they outlive the process that counted.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::mapping::Shared;
+
+/// Queue pair numbers are handed out in blocks of this many, each with a page set of counters.
+pub const BLOCK_SIZE: usize = 1024;
+
+const PER_QUEUE_PAIR: usize = 16;
+
+pub(crate) type CounterBlock = [[AtomicU64; PER_QUEUE_PAIR]; BLOCK_SIZE];
+
+/// What is counted. The order is the layout in the fabric.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counter {
+    /// Send queue requests that succeeded.
+    Requests,
+    RequestBytes,
+    /// Receives that succeeded.
+    Receives,
+    ReceiveBytes,
+    /// Error completions other than flushes.
+    Errors,
+    /// Requests sent again after silence.
+    Retries,
+    /// Requests sent again because no receive was posted.
+    RnrRetries,
+    /// Incoming messages that were dropped or refused.
+    Refusals,
+    /// Bytes that this side copied out of a ring.
+    RingBytes,
+    /// Bytes that this side pulled by cross-memory attach.
+    AttachBytes,
+    /// Bytes that this side copied to or from a peer's mapped pages.
+    MapBytes,
+}
+
+/// One queue pair's counters. They only grow: whoever next holds the record carries on from its totals.
+pub struct Tally {
+    pub(crate) block: Arc<Shared<CounterBlock>>,
+    pub(crate) index: usize,
+}
+
+impl Tally {
+    /// Only the holder of the queue pair's lock counts, so no locked instruction is needed.
+    #[inline]
+    pub fn add(&self, counter: Counter, amount: u64) {
+        let word = self.word(counter);
+        word.store(word.load(Ordering::Relaxed).wrapping_add(amount), Ordering::Relaxed);
+    }
+
+    #[inline]
+    fn word(&self, counter: Counter) -> &AtomicU64 {
+        &self.block[self.index % BLOCK_SIZE][counter as usize]
+    }
+
+    pub fn totals(&self) -> Totals {
+        Totals(self.block[self.index % BLOCK_SIZE].each_ref().map(|word| word.load(Ordering::Relaxed)))
+    }
+}
+
+/// The counters of a [`Tally`] at one moment.
+#[derive(Clone, Copy, Debug)]
+pub struct Totals([u64; PER_QUEUE_PAIR]);
+
+impl Totals {
+    pub fn since(&self, earlier: &Self, counter: Counter) -> u64 {
+        self.0[counter as usize].wrapping_sub(earlier.0[counter as usize])
+    }
+}

@@ -1,0 +1,65 @@
+//! A queue of events behind a descriptor that programs can poll.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSliceMut};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::io::{ReadWriteFlags, preadv2, read, write};
+
+use crate::lock::Lock;
+
+/// The descriptor is readable while events wait.
+pub struct EventQueue<T> {
+    fd: OwnedFd,
+    events: Lock<VecDeque<T>>,
+}
+
+impl<T> EventQueue<T> {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { fd: eventfd(0, EventfdFlags::CLOEXEC)?, events: Lock::new(VecDeque::with_capacity(16)) })
+    }
+
+    pub fn push(&self, event: T) {
+        self.events.lock().push_back(event);
+        self.make_readable();
+    }
+
+    fn make_readable(&self) {
+        // It fails only if the program closed the descriptor, and then nobody listens.
+        let _ = write(&self.fd, &1u64.to_ne_bytes());
+    }
+
+    /// Hands the next event to `take`, which no `discard` can overtake.
+    ///
+    /// It waits as `read` does, so the descriptor's non-blocking flag and `SA_RESTART` have their usual effect.
+    pub fn next<R>(&self, take: impl FnOnce(T) -> R) -> io::Result<R> {
+        loop {
+            read(&self.fd, &mut [0u8; 8])?;
+            let mut events = self.events.lock();
+            if let Some(event) = events.pop_front() {
+                if !events.is_empty() {
+                    self.make_readable();
+                }
+                return Ok(take(event));
+            }
+        }
+    }
+
+    /// Drops the waiting events that are `unwanted`.
+    pub fn discard(&self, unwanted: impl Fn(&T) -> bool) {
+        let mut events = self.events.lock();
+        let before = events.len();
+        events.retain(|event| !unwanted(event));
+        if before != 0 && events.is_empty() {
+            // A reader may have cleared the descriptor already, so this must not wait.
+            let _ = preadv2(&self.fd, &mut [IoSliceMut::new(&mut [0; 8])], u64::MAX, ReadWriteFlags::NOWAIT);
+        }
+    }
+}
+
+impl<T> AsFd for EventQueue<T> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
