@@ -48,10 +48,15 @@ impl Arena {
     /// The arena of this process, made if there is none. An error means that nothing can be adopted.
     pub fn get() -> io::Result<Self> {
         fork::install_handlers();
+        let alive =
+            |current: &Weak<Shared>| current.upgrade().map(Self).filter(|arena| !arena.is_inherited());
+        if let Some(arena) = alive(&CURRENT.lock()) {
+            return Ok(arena);
+        }
         // Outside the lock, since this takes the dynamic loader's.
         let glibc_malloc = process::uses_glibc_malloc();
         let mut current = CURRENT.lock();
-        if let Some(arena) = current.upgrade().map(Self).filter(|arena| !arena.is_inherited()) {
+        if let Some(arena) = alive(&current) {
             return Ok(arena);
         }
         let shared = Arc::new(Shared::create(glibc_malloc)?);

@@ -34,7 +34,7 @@ pub fn always_succeeded() -> bool {
 pub fn give_back(arena: &Arena, extent: &Extent, peers: Peers) {
     let mut all_private = true;
     let searched = extent.for_each_piece(arena, |piece| {
-        let locked = memory_lock::is_wanted(arena, &piece.pages, extent.was_locked);
+        let locked = memory_lock::lift(arena, &piece.pages, extent.was_locked);
         IN_TRANSIT.set(&piece.pages);
         all_private &= make_private(arena, piece, peers, locked).is_ok();
         IN_TRANSIT.clear();

@@ -31,15 +31,27 @@ pub fn lock_on_fault(pages: &Range<usize>) -> Result<()> {
     unsafe { mm::mlock_with(pointer(pages.start), pages.len(), MlockFlags::ONFAULT) }
 }
 
-/// Whether [`lock_on_fault`] would succeed on pages that are not locked now.
-pub fn can_lock(pages: &Range<usize>) -> bool {
+fn unlock(pages: &Range<usize>) -> Result<()> {
     // SAFETY: unlocking changes no byte, and the kernel checks the range.
-    lock_on_fault(pages).and_then(|()| unsafe { mm::munlock(pointer(pages.start), pages.len()) }).is_ok()
+    unsafe { mm::munlock(pointer(pages.start), pages.len()) }
 }
 
-/// Whether the program wants adopted pages locked. They lie in one mapping, which is about to be replaced.
-pub fn is_wanted(arena: &Arena, pages: &Range<usize>, was_locked: bool) -> bool {
-    is_locked(pages) && (was_locked || was_locked_since(arena, pages))
+/// Whether [`lock_on_fault`] would succeed on pages that are not locked now.
+pub fn can_lock(pages: &Range<usize>) -> bool {
+    lock_on_fault(pages).and_then(|()| unlock(pages)).is_ok()
+}
+
+/// Unlocks adopted pages of one mapping, and tells whether the program wants them locked.
+///
+/// Under `mlockall`, the kernel would count both them and their replacement against the limit.
+pub fn lift(arena: &Arena, pages: &Range<usize>, was_locked: bool) -> bool {
+    if !is_locked(pages) {
+        return false;
+    }
+    let wanted = was_locked || was_locked_since(arena, pages);
+    // If this fails, replacing the mapping still unlocks it.
+    let _ = unlock(pages);
+    wanted
 }
 
 /// Only the slow `smaps` names the kind of a lock. But our kind, put on one page, splits a mapping that has another.
