@@ -1,0 +1,49 @@
+//! Claims on the fabric's resources, as open-file locks on one byte each.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+
+use crate::fork::PrivateFd;
+
+#[derive(Clone, Copy)]
+pub(super) enum Resource {
+    Block(usize),
+    /// A block's worth of counters in a node's file.
+    Counters {
+        lid: u16,
+        record: usize,
+    },
+    Member(u64),
+}
+
+/// The claims of one member. The file must not be mapped: a child's copy of a mapping would keep the locks.
+pub(super) struct Claims(pub PrivateFd);
+
+impl Claims {
+    fn control(&self, command: i32, resource: Resource) -> io::Result<libc::flock> {
+        let byte = match resource {
+            Resource::Block(block) => block as i64,
+            Resource::Counters { lid, record } => 1 << 40 | i64::from(lid) << 20 | record as i64,
+            Resource::Member(id) => 1 << 48 | id as i64,
+        };
+        let (l_type, l_whence) = (libc::F_WRLCK as _, libc::SEEK_SET as _);
+        let mut lock = libc::flock { l_type, l_whence, l_start: byte, l_len: 1, l_pid: 0 };
+        // SAFETY: both commands that are used take a pointer to one `flock`.
+        match unsafe { libc::fcntl(self.0.as_fd().as_raw_fd(), command, &raw mut lock) } {
+            0 => Ok(lock),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    /// Returns whether the resource is ours now. One that was ours before counts too.
+    pub fn take(&self, resource: Resource) -> io::Result<bool> {
+        match self.control(libc::F_OFD_SETLK, resource) {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => Ok(false),
+            taken => taken.map(|_| true),
+        }
+    }
+
+    pub fn is_held_by_another(&self, resource: Resource) -> io::Result<bool> {
+        Ok(i32::from(self.control(libc::F_OFD_GETLK, resource)?.l_type) != libc::F_UNLCK)
+    }
+}

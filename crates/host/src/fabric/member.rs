@@ -1,0 +1,170 @@
+//! Membership of a fabric: a socket to be reached at, and queue pair numbers.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use rustix::fs::{AtFlags, Dir, unlinkat};
+use rustix::io::Errno;
+
+use super::claims::{Claims, Resource};
+use super::{BLOCKS, Fabric, FabricError, TABLE_FILE, open_file, reserve};
+use crate::counters::{BLOCK_SIZE, CounterBlock, Tally};
+use crate::lock::Lock;
+use crate::mapping::Shared;
+use crate::socket::Socket;
+
+const SOCKET_PREFIX: &str = "member-";
+/// Counters get their storage this many queue pairs at a time.
+const RESERVED_TOGETHER: usize = 32;
+
+/// Names one opened engine, not a process. It has 40 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct MemberId(pub u64);
+
+impl MemberId {
+    fn socket_name(self) -> String {
+        format!("{SOCKET_PREFIX}{:x}", self.0)
+    }
+}
+
+struct Block {
+    number: usize,
+    record: usize,
+    counters: Arc<Shared<CounterBlock>>,
+}
+
+#[derive(Default)]
+struct Numbers {
+    blocks: Vec<Block>,
+    never_used: usize,
+    freed: VecDeque<usize>,
+}
+
+/// What a new queue pair gets.
+pub struct Numbered {
+    pub number: u32,
+    /// Its place among the member's queue pairs; see [`super::Owner::index`].
+    pub index: usize,
+    pub tally: Tally,
+}
+
+/// A member of a fabric, alive until it is dropped or its process ends.
+pub struct Member {
+    pub fabric: Fabric,
+    pub id: MemberId,
+    pub lid: u16,
+    pub listener: Socket,
+    claims: Claims,
+    numbers: Lock<Numbers>,
+}
+
+impl Fabric {
+    /// Joins as a member on the node with this LID.
+    pub fn join(self, lid: u16) -> Result<Member, FabricError> {
+        let enter = || {
+            let claims = Claims(open_file(&self.directory, TABLE_FILE)?);
+            self.remove_dead_sockets(&claims)?;
+            let id = loop {
+                let id = MemberId(crate::random() >> 24 | 1);
+                if claims.take(Resource::Member(id.0))? {
+                    break id;
+                }
+            };
+            Ok((claims, id, Socket::listen(self.directory.as_fd(), &id.socket_name())?))
+        };
+        let (claims, id, listener) =
+            enter().map_err(|source| FabricError::Unusable { path: self.path.clone(), source })?;
+        Ok(Member { fabric: self, id, lid, listener, claims, numbers: Lock::default() })
+    }
+
+    fn remove_dead_sockets(&self, claims: &Claims) -> io::Result<()> {
+        for entry in Dir::read_from(&self.directory)? {
+            let entry = entry?;
+            let name = entry.file_name().to_string_lossy();
+            if let Some(id) = name.strip_prefix(SOCKET_PREFIX).and_then(|id| u64::from_str_radix(id, 16).ok())
+                && id >> 40 == 0
+                && !claims.is_held_by_another(Resource::Member(id))?
+            {
+                // Another newcomer may be doing the same.
+                let _ = unlinkat(&self.directory, entry.file_name(), AtFlags::empty());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Member {
+    pub fn connect(&self, other: MemberId) -> io::Result<Socket> {
+        Socket::connect(self.fabric.directory.as_fd(), &other.socket_name())
+    }
+
+    /// Takes a queue pair number whose index is below `most`. A number is not used again soon after its release.
+    pub fn take_number(&self, most: usize) -> io::Result<Numbered> {
+        let mut numbers = self.numbers.lock();
+        let exhausted = numbers.never_used == numbers.blocks.len() * BLOCK_SIZE;
+        let reuse = numbers.never_used >= most || exhausted && numbers.freed.len() >= BLOCK_SIZE / 4;
+        let index =
+            if reuse { numbers.freed.pop_front().ok_or(Errno::NOMEM)? } else { self.extend(&mut numbers)? };
+        let block = &numbers.blocks[index / BLOCK_SIZE];
+        let number = (block.number * BLOCK_SIZE + index % BLOCK_SIZE) as u32;
+        Ok(Numbered { number, index, tally: Tally { block: block.counters.clone(), index } })
+    }
+
+    pub fn release_number(&self, index: usize) {
+        self.numbers.lock().freed.push_back(index);
+    }
+
+    /// Brings one more index into use.
+    fn extend(&self, numbers: &mut Numbers) -> io::Result<usize> {
+        const BYTES_EACH: usize = size_of::<CounterBlock>() / BLOCK_SIZE;
+        let index = numbers.never_used;
+        if index.is_multiple_of(RESERVED_TOGETHER) {
+            let file = open_file(&self.fabric.directory, &format!("counters-{}", self.lid))?;
+            if index == numbers.blocks.len() * BLOCK_SIZE {
+                let ordinal = u8::try_from(numbers.blocks.len()).map_err(|_| Errno::NOMEM)?;
+                let record = self.claim_counters(&numbers.blocks)?;
+                let counters = Arc::new(Shared::in_file(&file, (record * size_of::<CounterBlock>()) as u64)?);
+                let number = self.claim_block(&numbers.blocks)?;
+                self.fabric.set_owner(number, self.id, self.lid, ordinal);
+                numbers.blocks.push(Block { number, record, counters });
+            }
+            let first = numbers.blocks[index / BLOCK_SIZE].record * BLOCK_SIZE + index % BLOCK_SIZE;
+            reserve(&file, (first * BYTES_EACH) as u64, (RESERVED_TOGETHER * BYTES_EACH) as u64)?;
+        }
+        numbers.never_used += 1;
+        Ok(index)
+    }
+
+    /// The lowest free record, so that the file stays as small as the most that were ever in use.
+    fn claim_counters(&self, ours: &[Block]) -> io::Result<usize> {
+        for record in (0..BLOCKS).filter(|&record| ours.iter().all(|block| block.record != record)) {
+            if self.claims.take(Resource::Counters { lid: self.lid, record })? {
+                return Ok(record);
+            }
+        }
+        Err(Errno::NOMEM.into())
+    }
+
+    /// The next free block in turn, so that a dead member's numbers stay dead for long.
+    /// The first block has the management queue pairs, and the last the multicast one.
+    fn claim_block(&self, ours: &[Block]) -> io::Result<usize> {
+        for _ in 0..BLOCKS {
+            let number =
+                1 + self.fabric.table.next_block.fetch_add(1, Ordering::Relaxed) as usize % (BLOCKS - 2);
+            if ours.iter().all(|block| block.number != number) && self.claims.take(Resource::Block(number))? {
+                return Ok(number);
+            }
+        }
+        Err(Errno::NOMEM.into())
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        // If this fails, the next member to join removes it.
+        let _ = unlinkat(&self.fabric.directory, self.id.socket_name(), AtFlags::empty());
+    }
+}

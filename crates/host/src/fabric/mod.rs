@@ -1,0 +1,163 @@
+//! The fabric: a private directory in which one user's processes meet, with no daemon.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `fabric` | the layout version, the GUIDs, and the owner of each block of queue pair numbers |
+//! | `counters-LID` | a node's traffic counters |
+//! | `member-ID` | a member's listening socket |
+//!
+//! Whatever a member holds, it holds by an open-file lock on `fabric`, so the kernel frees it at any death.
+
+mod claims;
+mod member;
+
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rustix::fs::{FallocateFlags, Mode, OFlags, fallocate, fstat, open, openat};
+
+pub use self::member::{Member, MemberId, Numbered};
+use crate::counters::BLOCK_SIZE;
+use crate::fork::PrivateFd;
+use crate::mapping::{Shared, check_file_size_limit};
+
+/// Changes with the layout of anything that members share.
+pub const LAYOUT_VERSION: u64 = 1;
+
+const BLOCKS: usize = (1 << 24) / BLOCK_SIZE;
+const TABLE_FILE: &str = "fabric";
+
+crate::shareable! {
+    struct Table {
+        version: AtomicU64,
+        guid_base: AtomicU64,
+        next_block: AtomicU64,
+        /// Each an [`Owner`]. A dead member's entries stay until another takes the block.
+        blocks: [AtomicU64; BLOCKS],
+    }
+}
+
+/// Why a directory cannot serve as a fabric.
+#[derive(Debug, thiserror::Error)]
+pub enum FabricError {
+    #[error(
+        "cannot use {path:?} as a fabric: {source}; choose another directory with --fabric or GHOSTNIC_FABRIC"
+    )]
+    Unusable { path: PathBuf, source: io::Error },
+    #[error(
+        "the fabric {path:?} belongs to user {owner}; choose one of your own with --fabric or GHOSTNIC_FABRIC"
+    )]
+    NotOurs { path: PathBuf, owner: u32 },
+    #[error("the fabric {path:?} has mode {mode:o}, which lets other users in; run chmod 700 on it")]
+    NotPrivate { path: PathBuf, mode: u32 },
+    #[error(
+        "the fabric {path:?} has layout version {found}, but this ghostnic needs {LAYOUT_VERSION}; \
+         use one version for all programs, and remove the directory once they have ended"
+    )]
+    OtherVersion { path: PathBuf, found: u64 },
+}
+
+impl FabricError {
+    pub fn errno(&self) -> i32 {
+        match self {
+            Self::Unusable { source, .. } => source.raw_os_error().unwrap_or(libc::EINVAL),
+            Self::NotOurs { .. } | Self::NotPrivate { .. } => libc::EACCES,
+            Self::OtherVersion { .. } => libc::EPROTO,
+        }
+    }
+}
+
+/// Who has a queue pair number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner {
+    pub member: MemberId,
+    pub lid: u16,
+    /// The queue pair's place among the member's, for dense tables.
+    pub index: usize,
+}
+
+/// An open fabric.
+pub struct Fabric {
+    path: PathBuf,
+    directory: PrivateFd,
+    table: Shared<Table>,
+}
+
+/// Stores `value` unless another process came first, and returns what counts.
+fn settle(word: &AtomicU64, value: u64) -> u64 {
+    word.compare_exchange(0, value, Ordering::AcqRel, Ordering::Acquire).map_or_else(|first| first, |_| value)
+}
+
+/// Gives a file real storage, so that a full file system is an error now and no `SIGBUS` later.
+fn reserve(file: &PrivateFd, offset: u64, length: u64) -> io::Result<()> {
+    check_file_size_limit(offset + length)?;
+    Ok(rustix::io::retry_on_intr(|| fallocate(file, FallocateFlags::empty(), offset, length))?)
+}
+
+fn open_file(directory: &PrivateFd, name: &str) -> io::Result<PrivateFd> {
+    let flags = OFlags::RDWR | OFlags::CREATE | OFlags::CLOEXEC | OFlags::NOFOLLOW;
+    PrivateFd::open(|| openat(directory, name, flags, Mode::RUSR | Mode::WUSR))
+}
+
+impl Fabric {
+    /// The node that every fabric has.
+    pub const FIRST_LID: u16 = 1;
+
+    /// Opens the fabric in `path`, making it if need be.
+    pub fn open(path: &Path) -> Result<Self, FabricError> {
+        let unusable = |source| FabricError::Unusable { path: path.into(), source };
+        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| {
+            unusable(if error.kind() == io::ErrorKind::AlreadyExists {
+                rustix::io::Errno::NOTDIR.into()
+            } else {
+                error
+            })
+        })?;
+        let us = rustix::process::geteuid().as_raw();
+        // In a shared directory, another user could have planted a link to some directory of ours.
+        let owner = path.symlink_metadata().map_err(unusable)?.uid();
+        if owner != us && !(owner == 0 && path.is_symlink()) {
+            return Err(FabricError::NotOurs { path: path.into(), owner });
+        }
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let directory = PrivateFd::open(|| open(path, flags, Mode::empty())).map_err(unusable)?;
+        let status = fstat(&directory).map_err(|errno| unusable(errno.into()))?;
+        if status.st_uid != us {
+            return Err(FabricError::NotOurs { path: path.into(), owner: status.st_uid });
+        }
+        if status.st_mode & 0o077 != 0 {
+            return Err(FabricError::NotPrivate { path: path.into(), mode: status.st_mode & 0o777 });
+        }
+
+        let file = open_file(&directory, TABLE_FILE).map_err(unusable)?;
+        reserve(&file, 0, size_of::<Table>() as u64).map_err(unusable)?;
+        let table = Shared::<Table>::in_file(&file, 0).map_err(unusable)?;
+        match settle(&table.version, LAYOUT_VERSION) {
+            LAYOUT_VERSION => {}
+            found => return Err(FabricError::OtherVersion { path: path.into(), found }),
+        }
+        // The top byte marks a locally administered EUI-64; the low 16 bits are left for the LID.
+        settle(&table.guid_base, 0x02 << 56 | crate::random() >> 24 << 16);
+        Ok(Self { path: path.into(), directory, table })
+    }
+
+    #[inline]
+    pub fn guid(&self, lid: u16) -> u64 {
+        self.table.guid_base.load(Ordering::Relaxed) | u64::from(lid)
+    }
+
+    /// The member that last took this queue pair number's block. It may have died since.
+    #[inline]
+    pub fn owner(&self, queue_pair: u32) -> Option<Owner> {
+        let entry = self.table.blocks.get(queue_pair as usize / BLOCK_SIZE)?.load(Ordering::Acquire);
+        let index = usize::from(entry as u8) * BLOCK_SIZE + queue_pair as usize % BLOCK_SIZE;
+        (entry != 0).then_some(Owner { member: MemberId(entry >> 24), lid: (entry >> 8) as u16, index })
+    }
+
+    fn set_owner(&self, block: usize, member: MemberId, lid: u16, ordinal: u8) {
+        self.table.blocks[block]
+            .store(member.0 << 24 | u64::from(lid) << 8 | u64::from(ordinal), Ordering::Release);
+    }
+}

@@ -1,0 +1,224 @@
+//! A ring of records in shared memory, with one producer and one consumer.
+//!
+//! A record is a slot: a stamp, a header and room for a short payload. A small message is thus one cache line,
+//! which the consumer polls directly. Longer payloads go to a separate area, so that stale payload can never be
+//! taken for a stamp. Each side keeps its own cursor in private memory and trusts nothing that the other wrote.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::mapping::Shareable;
+
+/// An atomic word. The ring is generic over it so that a model checker can supply its own.
+pub trait Word {
+    fn load(&self, order: Ordering) -> u64;
+    fn store(&self, value: u64, order: Ordering);
+}
+
+impl Word for AtomicU64 {
+    #[inline]
+    fn load(&self, order: Ordering) -> u64 {
+        self.load(order)
+    }
+
+    #[inline]
+    fn store(&self, value: u64, order: Ordering) {
+        self.store(value, order);
+    }
+}
+
+pub type Header = [u64; HEADER_WORDS];
+
+const HEADER_WORDS: usize = 5;
+const SLOT_WORDS: usize = 16;
+const SHORT_START: usize = 1 + HEADER_WORDS;
+const LINE_WORDS: usize = 8;
+
+/// The other side wrote something that the protocol does not allow.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a shared ring is corrupt")]
+pub struct Corrupt;
+
+/// The shared part. `SLOTS` and `WORDS`, the size of the area for long payloads, are powers of two.
+#[repr(C, align(128))]
+pub struct Ring<const SLOTS: usize, const WORDS: usize, W = AtomicU64> {
+    /// The first word is the consumer's position; the rest keeps it on a line of its own.
+    consumed: [W; SLOT_WORDS],
+    slots: [[W; SLOT_WORDS]; SLOTS],
+    long: [W; WORDS],
+}
+
+// SAFETY: it is nothing but atomic words, in C's layout.
+unsafe impl<const SLOTS: usize, const WORDS: usize> Shareable for Ring<SLOTS, WORDS> {}
+
+impl<const SLOTS: usize, const WORDS: usize, W: Word> Ring<SLOTS, WORDS, W> {
+    /// The longest payload, in bytes.
+    pub const LONGEST: usize = WORDS * 8 / 2;
+
+    /// A ring in private memory, whose words `zero` makes.
+    pub fn from_fn(zero: impl Fn() -> W) -> Self {
+        use std::array::from_fn;
+        Self {
+            consumed: from_fn(|_| zero()),
+            slots: from_fn(|_| from_fn(|_| zero())),
+            long: from_fn(|_| zero()),
+        }
+    }
+
+    /// How far the consumer says that it has come.
+    #[inline]
+    pub fn consumed(&self) -> u32 {
+        self.consumed[0].load(Ordering::Acquire) as u32
+    }
+
+    #[inline]
+    fn slot(&self, at: Cursor) -> &[W; SLOT_WORDS] {
+        &self.slots[at.position as usize % SLOTS]
+    }
+
+    /// Where the payload of a record at `at` is, and the cursor behind the record. Both sides compute the same.
+    #[inline]
+    fn place(&self, at: Cursor, length: usize) -> (&[W], Cursor) {
+        let (words, position) = (length.div_ceil(8), at.position.wrapping_add(1));
+        if words <= SLOT_WORDS - SHORT_START {
+            return (&self.slot(at)[SHORT_START..][..words], Cursor { position, ..at });
+        }
+        let left = WORDS - at.long as usize % WORDS;
+        let start = if words <= left { at.long } else { at.long.wrapping_add(left as u32) };
+        let long = start.wrapping_add(words.next_multiple_of(LINE_WORDS) as u32);
+        (&self.long[start as usize % WORDS..][..words], Cursor { position, long })
+    }
+}
+
+/// Counts records, and words of long payload. Both wrap.
+#[derive(Clone, Copy, Default)]
+struct Cursor {
+    position: u32,
+    long: u32,
+}
+
+/// The producer's private state.
+pub struct Producer<const SLOTS: usize> {
+    next: Cursor,
+    /// What came before this may be overwritten.
+    released: Cursor,
+    /// Where each slot's long payload ends.
+    ends: [u32; SLOTS],
+}
+
+impl<const SLOTS: usize> Default for Producer<SLOTS> {
+    fn default() -> Self {
+        Self { next: Cursor::default(), released: Cursor::default(), ends: [0; SLOTS] }
+    }
+}
+
+impl<const SLOTS: usize> Producer<SLOTS> {
+    /// The position that the next record will have.
+    #[inline]
+    pub fn position(&self) -> u32 {
+        self.next.position
+    }
+
+    /// Frees the records before `position`, which the consumer has finished with.
+    #[inline]
+    pub fn release(&mut self, position: u32) -> Result<(), Corrupt> {
+        let from = self.released.position;
+        if position.wrapping_sub(from) > self.next.position.wrapping_sub(from) {
+            return Err(Corrupt);
+        }
+        if position != from {
+            self.released = Cursor { position, long: self.ends[position.wrapping_sub(1) as usize % SLOTS] };
+        }
+        Ok(())
+    }
+
+    /// Room for the payload of the next record, if there is any. `length` is at most [`Ring::LONGEST`].
+    #[inline]
+    pub fn reserve<'r, const WORDS: usize, W: Word>(
+        &self,
+        ring: &'r Ring<SLOTS, WORDS, W>,
+        length: usize,
+    ) -> Option<&'r [W]> {
+        let (payload, after) = ring.place(self.next, length);
+        let fits = after.position.wrapping_sub(self.released.position) as usize <= SLOTS
+            && after.long.wrapping_sub(self.released.long) as usize <= WORDS;
+        fits.then_some(payload)
+    }
+
+    /// Hands over the record whose payload of `length` bytes was just reserved and written.
+    #[inline]
+    pub fn publish<const WORDS: usize, W: Word>(
+        &mut self,
+        ring: &Ring<SLOTS, WORDS, W>,
+        header: Header,
+        length: usize,
+    ) {
+        let (slot, (_, after)) = (ring.slot(self.next), ring.place(self.next, length));
+        for (word, value) in slot[1..].iter().zip(header) {
+            word.store(value, Ordering::Relaxed);
+        }
+        slot[0].store(u64::from(after.position) << 32 | length as u64, Ordering::Release);
+        self.ends[self.next.position as usize % SLOTS] = after.long;
+        self.next = after;
+    }
+}
+
+/// A record that the consumer has not finished with.
+pub struct Record<'r, W = AtomicU64> {
+    pub header: Header,
+    /// Its first `length` bytes count.
+    pub payload: &'r [W],
+    pub length: usize,
+    after: Cursor,
+}
+
+/// The consumer's private state.
+#[derive(Default)]
+pub struct Consumer {
+    next: Cursor,
+}
+
+impl Consumer {
+    /// The position of the next record.
+    #[inline]
+    pub fn position(&self) -> u32 {
+        self.next.position
+    }
+
+    #[inline]
+    pub fn peek<'r, const SLOTS: usize, const WORDS: usize, W: Word>(
+        &self,
+        ring: &'r Ring<SLOTS, WORDS, W>,
+    ) -> Result<Option<Record<'r, W>>, Corrupt> {
+        let slot = ring.slot(self.next);
+        let stamp = slot[0].load(Ordering::Acquire);
+        if (stamp >> 32) as u32 != self.next.position.wrapping_add(1) {
+            return Ok(None);
+        }
+        let length = stamp as u32 as usize;
+        if length > Ring::<SLOTS, WORDS, W>::LONGEST {
+            return Err(Corrupt);
+        }
+        let (payload, after) = ring.place(self.next, length);
+        let header = std::array::from_fn(|index| slot[1 + index].load(Ordering::Relaxed));
+        Ok(Some(Record { header, payload, length, after }))
+    }
+
+    /// Moves past the record that was just peeked. The producer learns of it at the next [`Consumer::confirm`].
+    #[inline]
+    pub fn advance<W>(&mut self, record: &Record<'_, W>) {
+        self.next = record.after;
+    }
+
+    #[inline]
+    pub fn confirm<const SLOTS: usize, const WORDS: usize, W: Word>(&self, ring: &Ring<SLOTS, WORDS, W>) {
+        ring.consumed[0].store(self.next.position.into(), Ordering::Release);
+    }
+}
+
+impl Record<'_> {
+    /// The payload's bytes, to be used only while the record is borrowed.
+    #[inline]
+    pub fn bytes(&self) -> crate::foreign::Span {
+        crate::mapping::span_of(self.payload).take(self.length)
+    }
+}

@@ -1,0 +1,127 @@
+//! The Unix sockets over which members hand each other descriptors. Nothing here ever blocks.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+use rustix::io::Errno;
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
+    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
+
+use crate::fork::PrivateFd;
+
+const MOST_DESCRIPTORS: usize = 4;
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+/// A listening or connected socket that carries whole messages.
+pub struct Socket(PrivateFd);
+
+/// What a socket had to read.
+pub enum Received {
+    Nothing,
+    Closed,
+    /// The message's length, and its descriptors.
+    Message(usize, Vec<PrivateFd>),
+}
+
+/// A socket's path holds only 107 bytes, and a fabric's directory may be longer.
+fn address(directory: BorrowedFd<'_>, name: &str) -> io::Result<SocketAddrUnix> {
+    Ok(SocketAddrUnix::new(format!("/proc/thread-self/fd/{}/{name}", directory.as_raw_fd()))?)
+}
+
+impl Socket {
+    fn new() -> io::Result<Self> {
+        PrivateFd::open(|| net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None))
+            .map(Self)
+    }
+
+    pub(crate) fn listen(directory: BorrowedFd<'_>, name: &str) -> io::Result<Self> {
+        let socket = Self::new()?;
+        net::bind(&socket, &address(directory, name)?)?;
+        net::listen(&socket, i32::MAX)?;
+        Ok(socket)
+    }
+
+    pub(crate) fn connect(directory: BorrowedFd<'_>, name: &str) -> io::Result<Self> {
+        let socket = Self::new()?;
+        net::connect(&socket, &address(directory, name)?)?;
+        Ok(socket)
+    }
+
+    pub fn accept(&self) -> io::Result<Option<Self>> {
+        match PrivateFd::open(|| net::accept_with(self, FLAGS)) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
+            accepted => accepted.map(|fd| Some(Self(fd))),
+        }
+    }
+
+    /// The other end's process, if our PID namespace can see it. Fails if it is another user's.
+    pub fn peer_process(&self) -> io::Result<Option<i32>> {
+        let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+        let mut size = size_of_val(&peer) as libc::socklen_t;
+        let (fd, room) = (self.as_fd().as_raw_fd(), (&raw mut peer).cast());
+        // SAFETY: `room` holds `size` bytes. rustix's form cannot express the PID 0 of another namespace.
+        if unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, room, &raw mut size) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        if peer.uid != rustix::process::geteuid().as_raw() {
+            return Err(Errno::ACCESS.into());
+        }
+        Ok((peer.pid != 0).then_some(peer.pid))
+    }
+
+    pub fn send(&self, message: &[u8], descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
+        let mut control = SendAncillaryBuffer::new(&mut room);
+        if !control.push(SendAncillaryMessage::ScmRights(descriptors)) {
+            return Err(Errno::TOOMANYREFS.into());
+        }
+        net::sendmsg(self, &[IoSlice::new(message)], &mut control, SendFlags::NOSIGNAL)?;
+        Ok(())
+    }
+
+    pub fn receive(&self, message: &mut [u8]) -> io::Result<Received> {
+        let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
+        let mut control = RecvAncillaryBuffer::new(&mut room);
+        let received = match net::recvmsg(
+            self,
+            &mut [IoSliceMut::new(message)],
+            &mut control,
+            RecvFlags::CMSG_CLOEXEC,
+        ) {
+            Err(Errno::AGAIN) => return Ok(Received::Nothing),
+            Err(Errno::CONNRESET) => return Ok(Received::Closed),
+            received => received?,
+        };
+        if received.flags.contains(ReturnFlags::CTRUNC) {
+            return Err(Errno::MFILE.into());
+        }
+        let mut descriptors = Vec::new();
+        for part in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(fds) = part {
+                for fd in fds {
+                    descriptors.push(PrivateFd::open(|| io::Result::Ok(fd))?);
+                }
+            }
+        }
+        Ok(if received.bytes == 0 {
+            Received::Closed
+        } else {
+            Received::Message(received.bytes, descriptors)
+        })
+    }
+
+    /// Hangs up, although the descriptor stays open.
+    pub fn shut_down(&self) {
+        // It fails only if the other end has gone first.
+        let _ = net::shutdown(self, net::Shutdown::Both);
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,102 @@
+//! The thread that works for a program which does not call us, and what it sleeps on.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::AsFd;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use rustix::event::epoll;
+use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
+
+use crate::fork::PrivateFd;
+
+/// Starts a thread that takes none of the program's signals, and that runs promptly when woken.
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: `sigfillset` initialises `all`, and `pthread_sigmask` initialises `before`.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+    }
+    let thread = std::thread::Builder::new().name(name.into()).spawn(|| {
+        ask_to_run_promptly();
+        work();
+    });
+    // SAFETY: `before` was initialised above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
+    thread
+}
+
+/// With the shortest time slice, a waking thread preempts one that spins on its core (Linux 6.12 and later).
+/// Both requests are hints, which need no privilege.
+fn ask_to_run_promptly() {
+    let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1));
+    let size = size_of::<libc::sched_attr>() as u32;
+    // SAFETY: the struct is plain integers, and both calls use just its `size` bytes.
+    unsafe {
+        let mut attributes: libc::sched_attr = std::mem::zeroed();
+        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0
+            && attributes.sched_policy == libc::SCHED_OTHER as u32
+        {
+            attributes.sched_runtime = 100_000;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
+    }
+}
+
+fn timespec(duration: Duration) -> Timespec {
+    Timespec { tv_sec: duration.as_secs() as _, tv_nsec: duration.subsec_nanos().into() }
+}
+
+/// A set of descriptors to sleep on.
+pub struct Watcher(PrivateFd);
+
+impl Watcher {
+    pub fn new() -> io::Result<Self> {
+        PrivateFd::open(|| epoll::create(epoll::CreateFlags::CLOEXEC)).map(Self)
+    }
+
+    /// Reports `token` each time that `fd` gets new input or is hung up on, until it is closed.
+    pub fn watch(&self, fd: impl AsFd, token: u64) -> io::Result<()> {
+        let flags = epoll::EventFlags::IN | epoll::EventFlags::RDHUP | epoll::EventFlags::ET;
+        Ok(epoll::add(&self.0, fd, epoll::EventData::new_u64(token), flags)?)
+    }
+
+    /// Sleeps until something is reported or `timeout` has passed, and gives `each` the tokens.
+    pub fn wait(&self, timeout: Option<Duration>, mut each: impl FnMut(u64)) -> io::Result<()> {
+        let mut room = [MaybeUninit::uninit(); 32];
+        match epoll::wait(&self.0, &mut room, timeout.map(timespec).as_ref()) {
+            Ok((events, _)) => events.iter().for_each(|event| each(event.data.u64())),
+            // A stop and a continue interrupt the wait, even with all signals blocked.
+            Err(rustix::io::Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+}
+
+/// A descriptor that gets input at a set time. Any thread can set it, without waking the one that watches it.
+pub struct Alarm(PrivateFd);
+
+impl Alarm {
+    pub fn new() -> io::Result<Self> {
+        PrivateFd::open(|| rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC))
+            .map(Self)
+    }
+
+    /// Replaces the earlier setting.
+    pub fn set(&self, after: Duration) {
+        // A zero would switch it off.
+        let it_value = timespec(after.max(Duration::from_nanos(1)));
+        let setting = Itimerspec { it_interval: timespec(Duration::ZERO), it_value };
+        // It fails only for a bad descriptor or time, and these are neither.
+        let _ = rustix::time::timerfd_settime(&self.0, TimerfdTimerFlags::empty(), &setting);
+    }
+}
+
+impl AsFd for Alarm {
+    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,91 @@
+//! What all objects of a device, and its link, share.
+
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::{Arc, Once};
+
+use crate::key_table::KeyTable;
+use crate::{Description, Error, Observer, Result};
+
+/// The state of a device that is not its link's.
+pub struct Adapter {
+    pub description: Description,
+    pub(crate) keys: KeyTable,
+    pub(crate) observer: Option<Arc<dyn Observer>>,
+    pub(crate) domains: Quota,
+    pub(crate) address_handles: Quota,
+    pub(crate) completion_queues: Quota,
+    pub(crate) queue_pairs: Quota,
+    pub(crate) armed_queues: AtomicUsize,
+    first_traffic: Once,
+    on_first_traffic: Box<dyn Fn() + Send + Sync>,
+}
+
+impl Adapter {
+    /// `on_first_traffic` runs once, when the first request succeeds or the first of a peer's lands.
+    pub fn new(
+        description: Description,
+        observer: Option<Arc<dyn Observer>>,
+        on_first_traffic: Box<dyn Fn() + Send + Sync>,
+    ) -> Arc<Self> {
+        let limits = description.limits;
+        Arc::new(Self {
+            description,
+            keys: KeyTable::new(limits.regions),
+            observer,
+            domains: Quota::new("protection domains", limits.domains),
+            address_handles: Quota::new("address handles", limits.address_handles),
+            completion_queues: Quota::new("completion queues", limits.completion_queues),
+            queue_pairs: Quota::new("queue pairs", limits.queue_pairs),
+            armed_queues: AtomicUsize::new(0),
+            first_traffic: Once::new(),
+            on_first_traffic,
+        })
+    }
+
+    /// Whether links must leave out their direct copies.
+    #[inline]
+    pub fn is_observed(&self) -> bool {
+        self.observer.is_some()
+    }
+
+    /// Whether the program may be asleep, waiting for a completion event.
+    #[inline]
+    pub fn has_armed_queues(&self) -> bool {
+        self.armed_queues.load(Ordering::SeqCst) != 0
+    }
+
+    #[inline]
+    pub(crate) fn note_traffic(&self) {
+        self.first_traffic.call_once(&self.on_first_traffic);
+    }
+}
+
+/// Holds the number of one kind of object to the device's limit.
+pub(crate) struct Quota {
+    what: &'static str,
+    limit: u32,
+    used: Arc<AtomicU32>,
+}
+
+/// One object's share of a [`Quota`].
+pub(crate) struct Claim(Arc<AtomicU32>);
+
+impl Quota {
+    fn new(what: &'static str, limit: u32) -> Self {
+        Self { what, limit, used: Arc::default() }
+    }
+
+    pub(crate) fn claim(&self) -> Result<Claim> {
+        let Self { what, limit, .. } = *self;
+        self.used
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |used| (used < limit).then(|| used + 1))
+            .map_err(|_| Error::Exhausted { what, limit })?;
+        Ok(Claim(self.used.clone()))
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}

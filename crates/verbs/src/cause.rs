@@ -1,0 +1,111 @@
+//! Why a work request failed.
+
+use crate::{State, Status};
+
+/// What is wrong with the use of a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum KeyFault {
+    #[error("names no region")]
+    Unknown,
+    #[error("belongs to another protection domain")]
+    OtherDomain,
+    #[error("lacks the access right")]
+    Access,
+    #[error("does not cover the range")]
+    Bounds,
+}
+
+impl KeyFault {
+    pub const ALL: [Self; 4] = [Self::Unknown, Self::OtherDomain, Self::Access, Self::Bounds];
+}
+
+/// Why a responder did not accept a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("nothing has that address and queue pair number")]
+    NoSuchQueuePair,
+    #[error("the responder is in {0:?}")]
+    NotReady(State),
+    #[error("the responder is connected to another queue pair")]
+    OtherPeer,
+    #[error("the responder has another transport")]
+    OtherTransport,
+    #[error("the responder expects sequence number {expected:#x}")]
+    Sequence { expected: u32 },
+    #[error("the responder has another Q_Key")]
+    WrongQKey,
+    #[error("no receive is posted")]
+    NoReceive { timer: u8 },
+    #[error("the receive holds only {capacity} bytes")]
+    ReceiveTooShort { capacity: u32 },
+    #[error("the receive's lkey {0}")]
+    ReceiveKey(KeyFault),
+    #[error("the rkey {0}")]
+    Key(KeyFault),
+    #[error("the responder's qp_access_flags do not allow the operation")]
+    NotEnabled,
+    #[error("the responder's max_dest_rd_atomic is 0")]
+    NoReadResources,
+    #[error("an atomic needs an address that is a multiple of 8")]
+    Misaligned,
+    #[error("the two queue pairs have different path MTUs")]
+    OtherMtu,
+}
+
+impl Refusal {
+    /// The requester's status, once any retries are spent.
+    pub fn requester_status(self) -> Status {
+        match self {
+            Self::NoSuchQueuePair
+            | Self::NotReady(_)
+            | Self::OtherPeer
+            | Self::OtherTransport
+            | Self::Sequence { .. }
+            | Self::WrongQKey => Status::RetryExceeded,
+            Self::NoReceive { .. } => Status::RnrRetryExceeded,
+            Self::ReceiveKey(_) => Status::RemoteOperation,
+            Self::Key(_) => Status::RemoteAccess,
+            Self::ReceiveTooShort { .. }
+            | Self::NotEnabled
+            | Self::NoReadResources
+            | Self::Misaligned
+            | Self::OtherMtu => Status::RemoteInvalidRequest,
+        }
+    }
+}
+
+/// The reason for an error completion. Its status follows from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Cause {
+    #[error("the queue is in an error state")]
+    Flushed,
+    #[error("lkey {key:#x} {fault}")]
+    LocalKey { key: u32, fault: KeyFault },
+    #[error("the message is longer than {most} bytes")]
+    TooLong { most: u32 },
+    #[error("an atomic needs a buffer of exactly 8 bytes")]
+    AtomicLength,
+    #[error("the peer refused it: {0}")]
+    Refused(Refusal),
+    #[error("the peer's process is gone")]
+    PeerGone,
+    #[error("the peer cannot be reached: {}", std::io::Error::from_raw_os_error(*errno))]
+    Unreachable { errno: i32 },
+    #[error("the peer took its memory back in the middle of the operation")]
+    Interrupted,
+    #[error("the peer's response does not fit the request")]
+    BadResponse,
+}
+
+impl Cause {
+    pub fn status(self) -> Status {
+        match self {
+            Self::Flushed => Status::Flushed,
+            Self::LocalKey { .. } => Status::LocalProtection,
+            Self::TooLong { .. } | Self::AtomicLength => Status::LocalLength,
+            Self::Refused(refusal) => refusal.requester_status(),
+            Self::PeerGone | Self::Unreachable { .. } | Self::Interrupted => Status::RetryExceeded,
+            Self::BadResponse => Status::BadResponse,
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! Completion channels.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use crate::device::check_unused;
+use crate::event::{self, Events};
+use crate::{Context, Error, Result};
+
+pub(crate) struct Channel {
+    pub events: Arc<Events<()>>,
+    pub context: Context,
+}
+
+/// Delivers the events of armed completion queues. Its descriptor is readable while any wait.
+#[derive(Clone)]
+pub struct CompletionChannel(pub(crate) Arc<Channel>);
+
+impl Context {
+    pub fn create_channel(&self) -> Result<CompletionChannel> {
+        let events = Events::new().map_err(Error::system("make the descriptor of a completion channel"))?;
+        Ok(CompletionChannel(Arc::new(Channel { events: Arc::new(events), context: self.clone() })))
+    }
+}
+
+impl CompletionChannel {
+    /// Waits for an event, unless the descriptor was made non-blocking, and returns the tag of its queue.
+    pub fn next_event(&self) -> Result<u64> {
+        let device = self.0.context.device();
+        if device.adapter().has_armed_queues() {
+            device.link().arm();
+        }
+        event::take(&self.0.events).map(|((), tag)| tag).map_err(Error::system("get a completion event"))
+    }
+
+    /// Fails while a completion queue uses the channel. Otherwise a drop frees it.
+    pub fn retire(&self) -> Result<()> {
+        check_unused("completion channel", &self.0)
+    }
+}
+
+impl AsFd for CompletionChannel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.events.as_fd()
+    }
+}

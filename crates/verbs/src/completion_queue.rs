@@ -1,0 +1,111 @@
+//! Completion queues, as programs hold them.
+
+use std::sync::Arc;
+
+use crate::adapter::Claim;
+use crate::device::check_unused;
+use crate::event::EventSource;
+use crate::work::CompletionStore;
+use crate::{Completion, CompletionChannel, Context, Error, Result};
+
+struct Queue {
+    store: Arc<CompletionStore>,
+    _channel: Option<CompletionChannel>,
+    _claim: Claim,
+    context: Context,
+}
+
+/// Where finished requests are reported. Every clone counts as a user.
+#[derive(Clone)]
+pub struct CompletionQueue(Arc<Queue>);
+
+impl Context {
+    /// Makes a queue that holds exactly `capacity` completions. `tag` comes back in its events.
+    pub fn create_completion_queue(
+        &self,
+        capacity: u32,
+        channel: Option<&CompletionChannel>,
+        vector: u32,
+        tag: u64,
+    ) -> Result<CompletionQueue> {
+        let adapter = self.device().adapter();
+        let limits = &adapter.description.limits;
+        Error::check_range("cqe", capacity, 1, limits.completions_per_queue)?;
+        Error::check_range("comp_vector", vector, 0, limits.completion_vectors - 1)?;
+        if let Some(channel) = channel {
+            self.check_owns("completion channel", &channel.0.context)?;
+        }
+        let claim = adapter.completion_queues.claim()?;
+        let notifications = channel.map(|channel| EventSource::new(channel.0.events.clone(), tag));
+        let errors = EventSource::new(self.events.clone(), tag);
+        let store = Arc::new(CompletionStore::new(capacity, adapter.clone(), notifications, errors)?);
+        Ok(CompletionQueue(Arc::new(Queue {
+            store,
+            _channel: channel.cloned(),
+            _claim: claim,
+            context: self.clone(),
+        })))
+    }
+}
+
+impl CompletionQueue {
+    pub fn capacity(&self) -> u32 {
+        self.0.store.capacity
+    }
+
+    /// Hands up to `most` completions to `each`, with their position, and returns how many there were.
+    /// `each` must not call the device.
+    #[inline]
+    pub fn poll(&self, most: usize, each: impl FnMut(usize, &Completion)) -> usize {
+        let store = &*self.0.store;
+        if store.len() < most {
+            self.0.context.device().link().progress(store.len() == 0);
+        }
+        store.take(most, each)
+    }
+
+    /// Asks for one event on the channel, at the next completion, or at the next solicited or failed one.
+    pub fn arm(&self, solicited_only: bool) {
+        if self.0.store.arm(solicited_only) {
+            self.0.context.device().link().arm();
+        }
+    }
+
+    /// Acknowledges events taken from the channel.
+    pub fn acknowledge_events(&self, events: u32) {
+        if let Some(notifications) = &self.0.store.notifications {
+            notifications.acknowledge(events);
+        }
+    }
+
+    pub fn acknowledge_async_event(&self) {
+        self.0.store.errors.acknowledge(1);
+    }
+
+    /// Fails while a queue pair uses the queue. Otherwise it waits until every event that was taken has been
+    /// acknowledged, after which a drop frees the queue. A drop alone does not wait.
+    pub fn retire(&self) -> Result<()> {
+        check_unused("completion queue", &self.0)?;
+        if !self.0.context.device().is_inherited() {
+            self.0.store.notifications.iter().for_each(EventSource::settle);
+            self.0.store.errors.settle();
+        }
+        Ok(())
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    pub(crate) fn store(&self) -> &Arc<CompletionStore> {
+        &self.0.store
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        if !self.context.device().is_inherited() {
+            self.store.close();
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! What a device says about itself.
+
+use crate::{Error, Gid, Mtu, Result};
+
+/// A device's identity and limits.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Description {
+    pub name: String,
+    pub node_guid: u64,
+    pub node_description: String,
+    pub firmware_version: String,
+    pub vendor_id: u32,
+    pub part_id: u32,
+    pub limits: Limits,
+    /// The only port, which has the number [`Port::NUMBER`] and is active.
+    pub port: Port,
+}
+
+/// The most that a program may ask for. The default is that of a big card.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub domains: u32,
+    pub regions: u32,
+    pub address_handles: u32,
+    pub queue_pairs: u32,
+    pub requests_per_queue: u32,
+    pub sges: u32,
+    pub inline_bytes: u32,
+    /// Reads and atomics outstanding on one queue pair, in each direction.
+    pub outstanding_reads: u8,
+    pub completion_queues: u32,
+    pub completions_per_queue: u32,
+    pub completion_vectors: u32,
+    pub message_bytes: u32,
+}
+
+impl Limits {
+    /// No device has more regions, since a key has only so many bits for its index.
+    pub const MOST_REGIONS: u32 = 1 << 20;
+    pub const MOST_QUEUE_PAIRS: u32 = 1 << 17;
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            domains: 1 << 23,
+            regions: Self::MOST_REGIONS,
+            address_handles: 1 << 24,
+            queue_pairs: Self::MOST_QUEUE_PAIRS,
+            requests_per_queue: 32_768,
+            sges: 30,
+            inline_bytes: 1024,
+            outstanding_reads: 16,
+            completion_queues: 1 << 24,
+            completions_per_queue: (1 << 22) - 1,
+            completion_vectors: 8,
+            message_bytes: 1 << 30,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum LinkLayer {
+    InfiniBand = 1,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Port {
+    pub link_layer: LinkLayer,
+    pub lid: u16,
+    pub manager_lid: u16,
+    pub mtu: Mtu,
+    pub gids: Vec<Gid>,
+    pub pkeys: Vec<u16>,
+}
+
+impl Port {
+    pub const NUMBER: u8 = 1;
+
+    pub fn gid(&self, index: u32) -> Result<Gid> {
+        let entries = self.gids.len();
+        self.gids.get(index as usize).copied().ok_or(Error::NoSuchEntry { table: "GID", index, entries })
+    }
+
+    pub fn pkey(&self, index: u32) -> Result<u16> {
+        let entries = self.pkeys.len();
+        self.pkeys.get(index as usize).copied().ok_or(Error::NoSuchEntry { table: "P_Key", index, entries })
+    }
+}
+
+impl Description {
+    /// The port with this number.
+    pub fn numbered_port(&self, number: u32) -> Result<&Port> {
+        if number == u32::from(Port::NUMBER) { Ok(&self.port) } else { Err(Error::NoSuchPort(number)) }
+    }
+}

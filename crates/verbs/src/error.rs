@@ -1,0 +1,113 @@
+//! Why a call failed.
+
+use std::io;
+
+use ghostnic_host::address_space::Unmapped;
+
+use crate::{Access, AttributeMask, Opcode, State, Transport};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The reason for a failed call.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{what} is {value}, but must be from {least} to {most}")]
+    OutOfRange { what: &'static str, value: u64, least: u64, most: u64 },
+    #[error("all {limit} {what} of the device are in use")]
+    Exhausted { what: &'static str, limit: u32 },
+    #[error("no memory for {what}")]
+    OutOfMemory { what: &'static str },
+    #[error("the {what} is still used by {users} other objects; destroy those first")]
+    Busy { what: &'static str, users: usize },
+    #[error("the {what} belongs to another context")]
+    OtherContext { what: &'static str },
+    #[error("there is no port {0}; the device has only port 1")]
+    NoSuchPort(u32),
+    #[error("there is no {table} at index {index}; the table has {entries}")]
+    NoSuchEntry { table: &'static str, index: u32, entries: usize },
+    #[error("{0} is not supported")]
+    Unsupported(&'static str),
+    #[error("access flags {0:#x} are unknown")]
+    UnknownAccess(u32),
+    #[error("access {0:?} lets a peer write, so it needs LOCAL_WRITE too")]
+    NeedsLocalWrite(Access),
+    #[error("{length} bytes at {address:#x} are empty or wrap around the address space")]
+    BadRange { address: u64, length: usize },
+    #[error("iova {iova:#x} and address {address:#x} must have the same offset in a page")]
+    IovaOffset { iova: u64, address: usize },
+    #[error(transparent)]
+    Unmapped(#[from] Unmapped),
+    #[error("a queue pair cannot go from {from:?} to {to:?}")]
+    NoSuchTransition { from: State, to: State },
+    #[error("{from:?} to {to:?}: the mask lacks {missing:?} and must not have {forbidden:?}")]
+    WrongMask { from: State, to: State, missing: AttributeMask, forbidden: AttributeMask },
+    #[error("the queue pair is in {actual:?}, not in {assumed:?} as cur_qp_state says")]
+    WrongCurrentState { assumed: State, actual: State },
+    #[error("the queue pair is in {state:?}; move it to {needed:?} before posting")]
+    NotReady { state: State, needed: State },
+    #[error(
+        "all {depth} send slots are in use; signal some sends and poll their completions, or raise max_send_wr"
+    )]
+    SendQueueFull { depth: u32 },
+    #[error("all {depth} receive slots are in use; poll their completions, or raise max_recv_wr")]
+    ReceiveQueueFull { depth: u32 },
+    #[error("a {transport:?} queue pair has no {opcode:?}")]
+    WrongOpcode { transport: Transport, opcode: Opcode },
+    #[error("a datagram needs an address handle")]
+    NoDestination,
+    #[error("{length} bytes of inline data exceed the queue pair's {most}; raise max_inline_data")]
+    InlineTooLong { length: u64, most: u32 },
+    #[error("cannot {action}: {source}")]
+    System { action: &'static str, source: io::Error },
+}
+
+impl Error {
+    /// The error number that libibverbs gives for this.
+    pub fn errno(&self) -> i32 {
+        match self {
+            Self::Exhausted { .. }
+            | Self::OutOfMemory { .. }
+            | Self::SendQueueFull { .. }
+            | Self::ReceiveQueueFull { .. }
+            | Self::InlineTooLong { .. } => libc::ENOMEM,
+            Self::Busy { .. } => libc::EBUSY,
+            Self::Unsupported(_) => libc::EOPNOTSUPP,
+            Self::Unmapped(_) => libc::EFAULT,
+            Self::System { source, .. } => source.raw_os_error().unwrap_or(libc::EIO),
+            Self::OutOfRange { .. }
+            | Self::OtherContext { .. }
+            | Self::NoSuchPort(_)
+            | Self::NoSuchEntry { .. }
+            | Self::UnknownAccess(_)
+            | Self::NeedsLocalWrite(_)
+            | Self::BadRange { .. }
+            | Self::IovaOffset { .. }
+            | Self::NoSuchTransition { .. }
+            | Self::WrongMask { .. }
+            | Self::WrongCurrentState { .. }
+            | Self::NotReady { .. }
+            | Self::WrongOpcode { .. }
+            | Self::NoDestination => libc::EINVAL,
+        }
+    }
+
+    /// For `map_err`: says what the failed system call was for.
+    pub fn system(action: &'static str) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::System { action, source }
+    }
+
+    #[inline]
+    pub(crate) fn check_range(
+        what: &'static str,
+        value: impl Into<u64>,
+        least: u32,
+        most: u32,
+    ) -> Result<()> {
+        let (value, least, most) = (value.into(), least.into(), most.into());
+        if (least..=most).contains(&value) {
+            Ok(())
+        } else {
+            Err(Self::OutOfRange { what, value, least, most })
+        }
+    }
+}

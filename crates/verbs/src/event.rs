@@ -1,0 +1,84 @@
+//! Asynchronous events, and the acknowledgements that every kind of event needs.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use ghostnic_host::events::EventQueue;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum EventKind {
+    /// A completion queue overran. The only kind whose tag is a completion queue's.
+    CompletionQueueError = 0,
+    QueuePairFatal = 1,
+    InvalidRequest = 2,
+    AccessViolation = 3,
+    /// The first message reached a queue pair that is still in RTR.
+    CommunicationEstablished = 4,
+}
+
+/// An event, to be acknowledged on the object that has the tag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AsyncEvent {
+    pub kind: EventKind,
+    pub tag: u64,
+}
+
+/// An object's events in one queue.
+pub(crate) struct EventSource<K> {
+    queue: Arc<Events<K>>,
+    ledger: Arc<Ledger>,
+}
+
+/// A queue of events of kind `K`, each with the ledger of its object.
+pub(crate) type Events<K> = EventQueue<(K, Arc<Ledger>)>;
+
+/// Counts the events that the program took and has not acknowledged.
+pub(crate) struct Ledger {
+    tag: u64,
+    /// Signed, since some programs acknowledge more than they took.
+    unacknowledged: Mutex<i64>,
+    settled: Condvar,
+}
+
+impl Ledger {
+    fn count(&self) -> MutexGuard<'_, i64> {
+        self.unacknowledged.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Waits for the next event, and returns its kind and its object's tag.
+pub(crate) fn take<K>(queue: &Events<K>) -> std::io::Result<(K, u64)> {
+    queue.next(|(kind, ledger)| {
+        *ledger.count() += 1;
+        (kind, ledger.tag)
+    })
+}
+
+impl<K> EventSource<K> {
+    pub fn new(queue: Arc<Events<K>>, tag: u64) -> Self {
+        Self {
+            queue,
+            ledger: Arc::new(Ledger { tag, unacknowledged: Mutex::new(0), settled: Condvar::new() }),
+        }
+    }
+
+    pub fn raise(&self, kind: K) {
+        self.queue.push((kind, self.ledger.clone()));
+    }
+
+    pub fn acknowledge(&self, events: u32) {
+        *self.ledger.count() -= i64::from(events);
+        self.ledger.settled.notify_all();
+    }
+
+    /// Drops the events that the program has not taken yet.
+    pub fn withdraw(&self) {
+        self.queue.discard(|(_, ledger)| Arc::ptr_eq(ledger, &self.ledger));
+    }
+
+    /// Withdraws, then waits until the program has acknowledged what it took.
+    pub fn settle(&self) {
+        self.withdraw();
+        drop(self.ledger.settled.wait_while(self.ledger.count(), |count| *count > 0));
+    }
+}

@@ -1,0 +1,46 @@
+//! The objects of the verbs and their rules, once for every link.
+//! Internal to ghostnic: nothing here is a stable interface.
+//!
+//! Programs hold the handles at the top level. Links use what is in [`link`].
+//! Enumerations and flags have the values that libibverbs gives them.
+
+mod access;
+mod adapter;
+mod address;
+mod attributes;
+mod buffers;
+mod cause;
+mod channel;
+mod completion;
+mod completion_queue;
+mod description;
+mod device;
+mod domain;
+mod error;
+mod event;
+mod key_table;
+pub mod link;
+mod observer;
+mod queue_pair;
+mod region;
+mod request;
+mod transition;
+mod work;
+
+pub use access::Access;
+pub use address::{AddressHandle, Gid, GlobalRoute, Path};
+pub use attributes::{AttributeMask, Attributes, Capacity, Mtu, State, Transport};
+pub use cause::{Cause, KeyFault, Refusal};
+pub use channel::CompletionChannel;
+pub use completion::{Completion, CompletionFlags, CompletionOpcode, Status};
+pub use completion_queue::CompletionQueue;
+pub use description::{Description, Limits, LinkLayer, Port};
+pub use device::{Context, Device, WeakDevice};
+pub use domain::ProtectionDomain;
+pub use error::{Error, Result};
+pub use event::{AsyncEvent, EventKind};
+pub use ghostnic_host::counters::Counter;
+pub use observer::{Observation, Observer};
+pub use queue_pair::{QueuePair, QueuePairSpec};
+pub use region::MemoryRegion;
+pub use request::{Destination, Opcode, Operation, SendFlags, SendRequest, Sge};

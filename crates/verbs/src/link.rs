@@ -1,0 +1,70 @@
+//! The boundary between the verbs and whatever carries their messages.
+//!
+//! A link moves requests and responses, and decides when a request is complete. Every check, completion and
+//! change of state is [`Work`]'s.
+
+use std::sync::Arc;
+
+use ghostnic_host::foreign::Span;
+use ghostnic_host::lock::Lock;
+
+pub use crate::access::{Grant, Rights};
+pub use crate::adapter::Adapter;
+pub use crate::buffers::{Buffers, Piece};
+pub use crate::key_table::key_index;
+pub use crate::work::{Arrival, Blueprint, Datagram, Origin, Request, Target, Work};
+use crate::{Attributes, Cause, Result};
+
+/// A queue pair's two halves, under one lock.
+pub struct Halves<E: ?Sized> {
+    pub work: Work,
+    pub endpoint: E,
+}
+
+/// A queue pair, as its link holds it.
+pub type Pair<E> = Lock<Halves<E>>;
+
+/// A queue pair of any link.
+pub type AnyPair = Pair<dyn Endpoint>;
+
+/// What carries one device's messages. Its methods are called with no queue pair locked.
+pub trait Link: Send + Sync {
+    /// Gives a new queue pair its number and its endpoint.
+    fn attach(&self, blueprint: Blueprint) -> Result<Arc<AnyPair>>;
+
+    /// Forgets a queue pair, which is in the reset state for good.
+    fn detach(&self, number: u32);
+
+    /// Learns of a new region.
+    fn register(&self, key: u32, grant: &Grant, memory: Span);
+
+    /// Ends all direct access to a region.
+    fn deregister(&self, key: u32);
+
+    /// Does pending work on the thread of a poller, which is `starved` if it has no completion yet.
+    fn progress(&self, starved: bool);
+
+    /// The program may now sleep until a completion, so the link must progress by itself.
+    fn arm(&self);
+}
+
+/// A link's half of one queue pair. Its methods are called with the queue pair locked.
+pub trait Endpoint: Send {
+    /// Prepares for `next`, which is about to replace the attributes of `work`. An error cancels the change.
+    fn connect(&mut self, work: &Work, next: &Attributes) -> Result<()>;
+
+    /// Catches up with a change that the verbs made to the state or attributes.
+    fn follow(&mut self, work: &mut Work);
+
+    /// Sends what it can of the queued requests.
+    fn transmit(&mut self, work: &mut Work);
+
+    /// Does a write, read or atomic on the responder's memory at once, or declines with `None`.
+    /// All earlier requests have finished. Remote errors are the responder's to find, so it declines those.
+    fn try_direct(&mut self, _work: &Work, _request: &Request<'_>) -> Option<Result<(), Cause>> {
+        None
+    }
+
+    /// The sequence numbers of the next packet to be sent and to be received.
+    fn next_psns(&mut self) -> (u32, u32);
+}

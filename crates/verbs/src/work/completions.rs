@@ -1,0 +1,204 @@
+//! The completions that wait to be polled, and the slots that they hold.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+
+use ghostnic_host::lock::Lock;
+
+use crate::adapter::Adapter;
+use crate::event::EventSource;
+use crate::{Completion, Error, EventKind, Result};
+
+struct Entry {
+    completion: Completion,
+    /// Its work queue's place in [`Contents::queues`].
+    queue: u32,
+    /// How many of that queue's requests are retired once this is polled.
+    retires: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Arming {
+    Off,
+    Solicited,
+    Any,
+}
+
+/// A cache line of its own, since pollers write it while other queues' posters read theirs.
+#[derive(Default)]
+#[repr(align(64))]
+struct Retired(AtomicU32);
+
+struct Contents {
+    entries: VecDeque<Entry>,
+    arming: Arming,
+    overrun: bool,
+    queues: Vec<Arc<Retired>>,
+    vacant_queues: Vec<u32>,
+}
+
+pub(crate) struct CompletionStore {
+    contents: Lock<Contents>,
+    /// The number of entries, so that an empty poll takes no lock.
+    length: AtomicUsize,
+    adapter: Arc<Adapter>,
+    pub capacity: u32,
+    pub notifications: Option<EventSource<()>>,
+    pub errors: EventSource<EventKind>,
+}
+
+impl CompletionStore {
+    pub fn new(
+        capacity: u32,
+        adapter: Arc<Adapter>,
+        notifications: Option<EventSource<()>>,
+        errors: EventSource<EventKind>,
+    ) -> Result<Self> {
+        let mut entries = VecDeque::new();
+        entries
+            .try_reserve_exact(capacity as usize)
+            .map_err(|_| Error::OutOfMemory { what: "a completion queue" })?;
+        let contents = Contents {
+            entries,
+            arming: Arming::Off,
+            overrun: false,
+            queues: Vec::new(),
+            vacant_queues: Vec::new(),
+        };
+        Ok(Self {
+            contents: Lock::new(contents),
+            length: AtomicUsize::new(0),
+            adapter,
+            capacity,
+            notifications,
+            errors,
+        })
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.length.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn take(&self, most: usize, mut each: impl FnMut(usize, &Completion)) -> usize {
+        if self.len() == 0 {
+            return 0;
+        }
+        let contents = &mut *self.contents.lock();
+        let mut taken = 0;
+        while taken < most
+            && let Some(entry) = contents.entries.front()
+        {
+            contents.queues[entry.queue as usize].0.store(entry.retires, Ordering::Release);
+            each(taken, &entry.completion);
+            contents.entries.pop_front();
+            taken += 1;
+        }
+        if contents.entries.is_empty() {
+            // Starts again at the front, so that a huge queue touches only the memory that it needs.
+            contents.entries.clear();
+        }
+        self.length.store(contents.entries.len(), Ordering::Relaxed);
+        taken
+    }
+
+    /// Returns whether there is a channel to notify.
+    pub fn arm(&self, solicited_only: bool) -> bool {
+        if self.notifications.is_none() {
+            return false;
+        }
+        let mut contents = self.contents.lock();
+        if contents.arming == Arming::Off {
+            self.adapter.armed_queues.fetch_add(1, Ordering::SeqCst);
+        }
+        contents.arming = contents.arming.max(if solicited_only { Arming::Solicited } else { Arming::Any });
+        true
+    }
+
+    fn disarm(&self, contents: &mut Contents) {
+        if std::mem::replace(&mut contents.arming, Arming::Off) != Arming::Off {
+            self.adapter.armed_queues.fetch_sub(1, Ordering::SeqCst);
+        }
+    }
+
+    pub fn close(&self) {
+        self.disarm(&mut self.contents.lock());
+        self.notifications.iter().for_each(EventSource::withdraw);
+        self.errors.withdraw();
+    }
+}
+
+/// The completion queue was full, and is broken from now on.
+pub(super) struct Overrun;
+
+/// One work queue's connection to its completion queue.
+pub(super) struct Reporter {
+    store: Arc<CompletionStore>,
+    queue: u32,
+    retired: Arc<Retired>,
+}
+
+impl Reporter {
+    pub fn new(store: &Arc<CompletionStore>) -> Self {
+        let mut contents = store.contents.lock();
+        let queue = contents.vacant_queues.pop().unwrap_or_else(|| {
+            contents.queues.push(Arc::default());
+            contents.queues.len() as u32 - 1
+        });
+        let retired = contents.queues[queue as usize].clone();
+        retired.0.store(0, Ordering::Relaxed);
+        Self { store: store.clone(), queue, retired }
+    }
+
+    /// How many of the first `posted` requests still hold their slot. Only a polled completion frees one.
+    #[inline]
+    pub fn slots_in_use(&self, posted: u64) -> u32 {
+        (posted as u32).wrapping_sub(self.retired.0.load(Ordering::Acquire))
+    }
+
+    /// How many completions wait to be polled.
+    #[inline]
+    pub fn backlog(&self) -> usize {
+        self.store.len()
+    }
+
+    /// Adds a completion whose polling retires the first `retires` requests.
+    #[inline]
+    pub fn report(&self, completion: Completion, retires: u64, solicited: bool) -> Result<(), Overrun> {
+        let store = &*self.store;
+        let mut contents = store.contents.lock();
+        if contents.overrun || contents.entries.len() == store.capacity as usize {
+            if !std::mem::replace(&mut contents.overrun, true) {
+                store.errors.raise(EventKind::CompletionQueueError);
+            }
+            return Err(Overrun);
+        }
+        let needed = if solicited || completion.cause.is_some() { Arming::Solicited } else { Arming::Any };
+        contents.entries.push_back(Entry { completion, queue: self.queue, retires: retires as u32 });
+        store.length.store(contents.entries.len(), Ordering::Relaxed);
+        if contents.arming >= needed {
+            store.disarm(&mut contents);
+            drop(contents);
+            store.notifications.iter().for_each(|channel| channel.raise(()));
+        }
+        Ok(())
+    }
+
+    /// Removes this queue's completions, as a card does on reset, and frees the first `posted` slots.
+    pub fn forget(&self, posted: u64) {
+        let mut contents = self.store.contents.lock();
+        if self.slots_in_use(posted) != 0 {
+            contents.entries.retain(|entry| entry.queue != self.queue);
+            self.store.length.store(contents.entries.len(), Ordering::Relaxed);
+            self.retired.0.store(posted as u32, Ordering::Release);
+        }
+    }
+}
+
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        self.store.contents.lock().vacant_queues.push(self.queue);
+    }
+}

@@ -1,0 +1,232 @@
+//! The rules of the receive queue and of the responder.
+//!
+//! For each part of a message a link asks for the [`Work::target`] and moves the bytes. After the last part
+//! it calls [`Work::accept`]; at any failure, [`Work::refuse`].
+
+use ghostnic_host::counters::Counter;
+use ghostnic_host::foreign::Span;
+
+use super::Work;
+use crate::buffers::Buffers;
+use crate::{
+    Cause, Completion, CompletionFlags, CompletionOpcode, Error, EventKind, KeyFault, Observation, Operation,
+    Refusal, Result, Sge, State, Status, Transport,
+};
+
+/// A datagram's receive starts with room for a routing header, whether or not it has one.
+const GRH_BYTES: usize = 40;
+
+/// Who sent a message.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin {
+    pub transport: Transport,
+    pub queue_pair: u32,
+    pub lid: u16,
+    pub service_level: u8,
+}
+
+/// An incoming message, without its data.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival<'a> {
+    pub operation: Operation,
+    /// Of the whole message.
+    pub length: u32,
+    pub solicited: bool,
+    pub origin: Origin,
+    /// Only of datagrams.
+    pub qkey: u32,
+    /// Only of datagrams.
+    pub routing_header: Option<&'a [u8; GRH_BYTES]>,
+}
+
+/// The memory that a message goes to, or for a read comes from.
+pub enum Target<'a> {
+    /// A receive, from `offset` on.
+    Receive {
+        buffers: Buffers<'a>,
+        offset: usize,
+    },
+    Region(Span),
+}
+
+impl Target<'_> {
+    /// Calls `each` with the spans for `length` bytes at `at` in the message, and how many came before each.
+    #[inline]
+    pub fn walk(&self, at: usize, length: usize, mut each: impl FnMut(Span, usize)) -> Result<(), Refusal> {
+        match self {
+            Self::Region(span) => each(span.skip(at).take(length), 0),
+            Self::Receive { buffers, offset } => {
+                let walked = buffers.walk(offset + at, length, |piece, done| {
+                    each(piece.span, done);
+                    Ok(())
+                });
+                walked.map_err(receive_refusal)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn receive_refusal(cause: Cause) -> Refusal {
+    Refusal::ReceiveKey(if let Cause::LocalKey { fault, .. } = cause { fault } else { KeyFault::Unknown })
+}
+
+impl Work {
+    #[inline]
+    pub(crate) fn post_receive(&mut self, id: u64, sges: &[Sge]) -> Result<()> {
+        let state = self.state();
+        if state == State::Reset {
+            return Err(Error::NotReady { state, needed: State::Init });
+        }
+        Error::check_range("num_sge", sges.len() as u64, 0, self.fixed.capacity.receive_sges)?;
+        if self.fixed.receives.is_full() {
+            return Err(Error::ReceiveQueueFull { depth: self.fixed.receives.depth });
+        }
+        self.observe(|| Observation::ReceivePosted { id, sges });
+        self.fixed.receives.push_with(id, sges);
+        if state == State::Error {
+            self.flush_receives();
+        }
+        Ok(())
+    }
+
+    /// How many completions wait in the receive queue's completion queue.
+    pub fn unpolled_receives(&self) -> usize {
+        self.fixed.receives.reporter.backlog()
+    }
+
+    /// Checks that the queue pair listens to the sender at all. It comes before a link's own checks.
+    #[inline]
+    pub fn admit(&self, arrival: &Arrival<'_>) -> Result<(), Refusal> {
+        let (origin, ours) = (&arrival.origin, &self.attributes);
+        if !ours.state.receives() {
+            Err(Refusal::NotReady(ours.state))
+        } else if origin.transport != self.transport()
+            || !arrival.operation.opcode.exists_on(origin.transport)
+        {
+            Err(Refusal::OtherTransport)
+        } else if origin.transport == Transport::Datagram {
+            if arrival.qkey == ours.qkey { Ok(()) } else { Err(Refusal::WrongQKey) }
+        } else if origin.queue_pair != ours.peer_queue_pair || origin.lid != ours.path.lid {
+            Err(Refusal::OtherPeer)
+        } else {
+            Ok(())
+        }
+    }
+
+    #[inline]
+    fn header_room(&self) -> usize {
+        if self.transport() == Transport::Datagram { GRH_BYTES } else { 0 }
+    }
+
+    /// Checks an admitted message against the receive or the region that it needs. It changes nothing.
+    #[inline]
+    pub fn target(&self, arrival: &Arrival<'_>) -> Result<Target<'_>, Refusal> {
+        let opcode = arrival.operation.opcode;
+        if opcode.takes_receive() {
+            let Some((_, sges)) = self.fixed.receives.front() else {
+                return Err(Refusal::NoReceive { timer: self.attributes.min_rnr_timer });
+            };
+            if opcode.is_send() {
+                let (offset, capacity) = (self.header_room(), Sge::total(sges));
+                if offset as u64 + u64::from(arrival.length) > capacity {
+                    return Err(Refusal::ReceiveTooShort { capacity: capacity as u32 });
+                }
+                let buffers = Buffers::keyed(sges, self.keys(), true);
+                return Ok(Target::Receive { buffers, offset });
+            }
+        }
+        self.keys().remote(self.rights(), &arrival.operation, arrival.length).map(Target::Region)
+    }
+
+    /// All of a message's data has been moved.
+    #[inline]
+    pub fn accept(&mut self, arrival: &Arrival<'_>) {
+        if !self.established {
+            self.establish();
+        }
+        let Arrival { operation, origin, .. } = arrival;
+        if !operation.opcode.takes_receive() {
+            return;
+        }
+        let mut flags = CompletionFlags::empty();
+        flags.set(CompletionFlags::IMMEDIATE, operation.opcode.has_immediate());
+        if let (Some(header), Some((_, sges))) = (arrival.routing_header, self.fixed.receives.front()) {
+            let buffers = Buffers::keyed(sges, self.keys(), true);
+            if let Err(cause) = Span::reading(header, |header| buffers.scatter(0, header)) {
+                return self.refuse(receive_refusal(cause));
+            }
+            flags |= CompletionFlags::GRH;
+        }
+        let completion = Completion {
+            opcode: if operation.opcode.is_send() {
+                CompletionOpcode::Receive
+            } else {
+                CompletionOpcode::ReceiveWrite
+            },
+            flags,
+            length: arrival.length + self.header_room() as u32,
+            immediate: if operation.opcode.has_immediate() { operation.immediate } else { 0 },
+            source_queue_pair: origin.queue_pair,
+            source_lid: origin.lid,
+            service_level: origin.service_level,
+            ..Completion::default()
+        };
+        self.finish_receive(completion, arrival.solicited);
+    }
+
+    #[cold]
+    fn establish(&mut self) {
+        self.established = true;
+        self.fixed.adapter.note_traffic();
+        if self.state() == State::ReadyToReceive && self.transport() != Transport::Datagram {
+            self.fixed.events.raise(EventKind::CommunicationEstablished);
+        }
+    }
+
+    /// Takes the consequences of a refusal. Only a reliable requester is told of it.
+    #[cold]
+    pub fn refuse(&mut self, refusal: Refusal) {
+        self.tally.add(Counter::Refusals, 1);
+        self.observe(|| Observation::Refused(refusal));
+        let reliable = self.transport() == Transport::Reliable;
+        match (refusal, refusal.requester_status()) {
+            (Refusal::ReceiveTooShort { capacity }, _) => {
+                self.fail_receive(Cause::TooLong { most: capacity })
+            }
+            (Refusal::ReceiveKey(fault), _) => {
+                let sges = self.fixed.receives.front().map_or(&[][..], |(_, sges)| sges);
+                let culprit = Buffers::keyed(sges, self.keys(), true).check(usize::MAX).err();
+                self.fail_receive(culprit.unwrap_or(Cause::LocalKey { key: 0, fault }));
+            }
+            (_, Status::RemoteAccess) if reliable => self.break_with(EventKind::AccessViolation),
+            (_, Status::RemoteInvalidRequest) if reliable => self.break_with(EventKind::InvalidRequest),
+            _ => {}
+        }
+    }
+
+    fn fail_receive(&mut self, cause: Cause) {
+        self.finish_receive(failed_receive(cause), false);
+        self.enter(State::Error);
+    }
+
+    pub(super) fn flush_receives(&mut self) {
+        while !self.fixed.receives.is_empty() {
+            self.finish_receive(failed_receive(Cause::Flushed), false);
+        }
+    }
+
+    #[inline]
+    fn finish_receive(&mut self, completion: Completion, solicited: bool) {
+        let Some((&id, _)) = self.fixed.receives.front() else { return };
+        self.fixed.receives.drop_front();
+        let completion = Completion { id, queue_pair: self.number, ..completion };
+        self.account(&completion, Counter::Receives, Counter::ReceiveBytes);
+        let receives = &self.fixed.receives;
+        self.survive(receives.reporter.report(completion, receives.oldest(), solicited));
+    }
+}
+
+fn failed_receive(cause: Cause) -> Completion {
+    Completion { cause: Some(cause), opcode: CompletionOpcode::Receive, ..Completion::default() }
+}

@@ -1,0 +1,242 @@
+//! The rules of the send queue.
+
+use ghostnic_host::counters::Counter;
+use ghostnic_host::foreign::Span;
+use zerocopy::IntoBytes;
+
+use super::Work;
+use crate::attributes::LOW_24;
+use crate::buffers::Buffers;
+use crate::link::Endpoint;
+use crate::{
+    Cause, Completion, Error, Observation, Opcode, Operation, Path, Result, SendFlags, SendRequest, Sge,
+    State, Transport,
+};
+
+/// Where a posted datagram goes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Datagram {
+    pub path: Path,
+    pub queue_pair: u32,
+    pub qkey: u32,
+}
+
+/// A request in the send queue, without its SGEs.
+pub(super) struct Posted {
+    id: u64,
+    operation: Operation,
+    /// `INLINE` is set only if the data was taken.
+    flags: SendFlags,
+    /// Saturates, which is past every limit.
+    length: u32,
+    datagram: Option<Datagram>,
+}
+
+/// A request as a link sees it.
+pub struct Request<'a> {
+    pub operation: &'a Operation,
+    pub flags: SendFlags,
+    pub length: u32,
+    pub buffers: Buffers<'a>,
+    pub datagram: Option<&'a Datagram>,
+}
+
+impl Work {
+    /// Checks what a post can refuse, and returns the request's length.
+    #[inline]
+    fn check_post(&self, request: &SendRequest<'_>) -> Result<u32> {
+        let (state, transport, opcode) = (self.state(), self.transport(), request.operation.opcode);
+        let capacity = &self.fixed.capacity;
+        if matches!(state, State::Reset | State::Init | State::ReadyToReceive) {
+            return Err(Error::NotReady { state, needed: State::ReadyToSend });
+        }
+        if !opcode.exists_on(transport) {
+            return Err(Error::WrongOpcode { transport, opcode });
+        }
+        if transport == Transport::Datagram && request.destination.is_none() {
+            return Err(Error::NoDestination);
+        }
+        Error::check_range("num_sge", request.sges.len() as u64, 0, capacity.send_sges)?;
+        let length = Sge::total(request.sges);
+        if request.is_inline() && length > capacity.inline_bytes.into() {
+            return Err(Error::InlineTooLong { length, most: capacity.inline_bytes });
+        }
+        if self.fixed.sends.is_full() {
+            return Err(Error::SendQueueFull { depth: self.fixed.sends.depth });
+        }
+        Ok(length.try_into().unwrap_or(u32::MAX))
+    }
+
+    /// # Safety
+    /// The SGEs of an inline request name readable memory.
+    #[inline]
+    pub(crate) unsafe fn post_send(
+        &mut self,
+        request: &SendRequest<'_>,
+        endpoint: &mut dyn Endpoint,
+    ) -> Result<()> {
+        let length = self.check_post(request)?;
+        let SendRequest { id, ref operation, mut flags, sges, .. } = *request;
+        flags.set(SendFlags::INLINE, request.is_inline());
+        if self.fixed.adapter.is_observed() {
+            self.observe(|| Observation::SendPosted(request));
+        } else if !operation.opcode.takes_receive()
+            && self.fixed.sends.is_empty()
+            && self.state() == State::ReadyToSend
+            && self.check_length(operation.opcode, length).is_ok()
+        {
+            // SAFETY: by the caller's promise.
+            let buffers = unsafe { self.buffers(sges, operation.opcode, flags) };
+            if let Some(outcome) =
+                endpoint.try_direct(self, &Request { operation, flags, length, buffers, datagram: None })
+            {
+                self.fixed.sends.posted += 1;
+                self.report_send(id, operation.opcode, flags, length, outcome.err());
+                if outcome.is_err() {
+                    self.enter(State::Error);
+                }
+                if self.state() != State::ReadyToSend {
+                    endpoint.follow(self);
+                }
+                return Ok(());
+            }
+        }
+
+        let datagram = self.datagram_of(request);
+        let posted = Posted { id, operation: *operation, flags, length, datagram };
+        if flags.contains(SendFlags::INLINE) {
+            let (head, data) = self.fixed.sends.push(posted, 1).split_at_mut(1);
+            // SAFETY: by the caller's promise.
+            let source = unsafe { Buffers::inline(sges) };
+            head[0] = Span::writing(data.as_mut_bytes(), |room| {
+                // Inline data has no key that could be wrong.
+                let _ = source.gather(0, room.take(length as usize));
+                Sge { address: room.address() as u64, length, key: 0 }
+            });
+        } else {
+            self.fixed.sends.push_with(posted, sges);
+        }
+        if self.state() == State::ReadyToSend {
+            endpoint.transmit(self);
+        } else {
+            self.flush_sends();
+            endpoint.follow(self);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn datagram_of(&self, request: &SendRequest<'_>) -> Option<Datagram> {
+        let to = request.destination.filter(|_| self.transport() == Transport::Datagram)?;
+        // A Q_Key with its top bit set stands for the sender's own.
+        let qkey = if to.qkey >> 31 == 0 { to.qkey } else { self.attributes.qkey };
+        Some(Datagram { path: *to.address.path(), queue_pair: to.queue_pair & LOW_24, qkey })
+    }
+
+    /// # Safety
+    /// With `INLINE`, the SGEs name memory that is readable for `'a`.
+    #[inline]
+    unsafe fn buffers<'a>(&'a self, sges: &'a [Sge], opcode: Opcode, flags: SendFlags) -> Buffers<'a> {
+        if flags.contains(SendFlags::INLINE) {
+            // SAFETY: by the caller's promise; what fetches data is never inline, so it is only read.
+            unsafe { Buffers::inline(sges) }
+        } else {
+            Buffers::keyed(sges, self.keys(), opcode.fetches())
+        }
+    }
+
+    #[inline]
+    fn check_length(&self, opcode: Opcode, length: u32) -> Result<(), Cause> {
+        let device = &self.fixed.adapter.description;
+        let most = if self.transport() == Transport::Datagram {
+            device.port.mtu.bytes()
+        } else {
+            device.limits.message_bytes
+        };
+        if length > most {
+            Err(Cause::TooLong { most })
+        } else if opcode.is_atomic() && length != 8 {
+            Err(Cause::AtomicLength)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The index of the oldest unfinished request. A request's index is the number posted before it.
+    #[inline]
+    pub fn oldest_request(&self) -> u64 {
+        self.fixed.sends.oldest()
+    }
+
+    /// The unfinished request with this index.
+    #[inline]
+    pub fn request(&self, index: u64) -> Option<Request<'_>> {
+        let (Posted { operation, flags, length, datagram, .. }, sges) = self.fixed.sends.get(index)?;
+        // SAFETY: a queued inline request has one SGE, which points at its data in the queue.
+        let buffers = unsafe { self.buffers(sges, operation.opcode, *flags) };
+        Some(Request { operation, flags: *flags, length: *length, buffers, datagram: datagram.as_ref() })
+    }
+
+    /// Whether `request` may start while `fetching` earlier reads and atomics are unfinished.
+    /// An error is for [`Work::fail_request`], once the request is the oldest.
+    #[inline]
+    pub fn may_start(&self, request: &Request<'_>, fetching: u32) -> Result<bool, Cause> {
+        let opcode = request.operation.opcode;
+        self.check_length(opcode, request.length)?;
+        if request.buffers.are_scattered() || opcode.fetches() {
+            request.buffers.check(request.length as usize)?;
+        }
+        // Like a card, it allows one read even if the program asked for none.
+        Ok(fetching == 0
+            || !(request.flags.contains(SendFlags::FENCE)
+                || opcode.fetches() && fetching >= self.attributes.outgoing_reads.into()))
+    }
+
+    /// The oldest request succeeded.
+    #[inline]
+    pub fn complete_request(&mut self) {
+        self.finish_request(None);
+    }
+
+    /// The oldest request failed, which stops the send queue, and on a reliable queue pair everything.
+    #[cold]
+    pub fn fail_request(&mut self, cause: Cause) {
+        self.finish_request(Some(cause));
+        let keeps_receiving = self.transport() != Transport::Reliable && self.state() != State::Error;
+        self.enter(if keeps_receiving { State::SendQueueError } else { State::Error });
+    }
+
+    pub(super) fn flush_sends(&mut self) {
+        while !self.fixed.sends.is_empty() {
+            self.finish_request(Some(Cause::Flushed));
+        }
+    }
+
+    #[inline]
+    fn finish_request(&mut self, cause: Option<Cause>) {
+        if let Some((&Posted { id, operation: Operation { opcode, .. }, flags, length, .. }, _)) =
+            self.fixed.sends.front()
+        {
+            self.fixed.sends.drop_front();
+            self.report_send(id, opcode, flags, length, cause);
+        }
+    }
+
+    /// Reports the request that came just before the oldest unfinished one.
+    #[inline]
+    fn report_send(&mut self, id: u64, opcode: Opcode, flags: SendFlags, length: u32, cause: Option<Cause>) {
+        let completion = Completion {
+            id,
+            cause,
+            opcode: opcode.completes_as(),
+            length: if cause.is_none() { length } else { 0 },
+            queue_pair: self.number,
+            ..Completion::default()
+        };
+        self.account(&completion, Counter::Requests, Counter::RequestBytes);
+        if cause.is_some() || self.fixed.signal_all || flags.contains(SendFlags::SIGNALED) {
+            let sends = &self.fixed.sends;
+            self.survive(sends.reporter.report(completion, sends.oldest(), false));
+        }
+    }
+}
