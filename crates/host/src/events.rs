@@ -33,17 +33,23 @@ impl<T> EventQueue<T> {
     /// Hands the next event to `take`, which no `discard` can overtake.
     ///
     /// It waits as `read` does, so the descriptor's non-blocking flag and `SA_RESTART` have their usual effect.
-    pub fn next<R>(&self, take: impl FnOnce(T) -> R) -> io::Result<R> {
+    pub fn next<R>(&self, take: impl Fn(T) -> R) -> io::Result<R> {
         loop {
             read(&self.fd, &mut [0u8; 8])?;
-            let mut events = self.events.lock();
-            if let Some(event) = events.pop_front() {
-                if !events.is_empty() {
-                    self.make_readable();
-                }
-                return Ok(take(event));
+            if let Some(taken) = self.after_read(&take) {
+                return Ok(taken);
             }
         }
+    }
+
+    /// The rest of `next`, for a caller that has itself read 8 bytes from the descriptor. `None` means read again.
+    pub fn after_read<R>(&self, take: impl FnOnce(T) -> R) -> Option<R> {
+        let mut events = self.events.lock();
+        let event = events.pop_front()?;
+        if !events.is_empty() {
+            self.make_readable();
+        }
+        Some(take(event))
     }
 
     /// Drops the waiting events that are `unwanted`.

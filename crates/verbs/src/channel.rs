@@ -26,11 +26,22 @@ impl Context {
 impl CompletionChannel {
     /// Waits for an event, unless the descriptor was made non-blocking, and returns the tag of its queue.
     pub fn next_event(&self) -> Result<u64> {
+        self.prepare_to_wait();
+        event::take(&self.0.events).map(|((), tag)| tag).map_err(Error::system("get a completion event"))
+    }
+
+    /// For a caller that does its own waiting: the descriptor from which to read 8 bytes.
+    pub fn prepare_to_wait(&self) -> BorrowedFd<'_> {
         let device = self.0.context.device();
         if device.adapter().has_armed_queues() {
             device.link().arm();
         }
-        event::take(&self.0.events).map(|((), tag)| tag).map_err(Error::system("get a completion event"))
+        self.as_fd()
+    }
+
+    /// The tag of the next event's queue, after such a read. `None` means wait again.
+    pub fn event_after_read(&self) -> Option<u64> {
+        event::take_after_read(&self.0.events).map(|((), tag)| tag)
     }
 
     /// Fails while a completion queue uses the channel. Otherwise a drop frees it.

@@ -130,6 +130,11 @@ impl Context {
         Ok(AsyncEvent { kind, tag })
     }
 
+    /// The next event, for a caller that has itself read 8 bytes from the descriptor. `None` means read again.
+    pub fn event_after_read(&self) -> Option<AsyncEvent> {
+        event::take_after_read(&self.events).map(|(kind, tag)| AsyncEvent { kind, tag })
+    }
+
     pub(crate) fn check_owns(&self, what: &'static str, owner: &Self) -> Result<()> {
         if Arc::ptr_eq(&self.events, &owner.events) { Ok(()) } else { Err(Error::OtherContext { what }) }
     }

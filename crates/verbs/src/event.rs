@@ -16,6 +16,15 @@ pub enum EventKind {
     CommunicationEstablished = 4,
 }
 
+impl EventKind {
+    pub fn from_code(code: u32) -> Option<Self> {
+        use EventKind::*;
+        [CompletionQueueError, QueuePairFatal, InvalidRequest, AccessViolation, CommunicationEstablished]
+            .into_iter()
+            .find(|&each| each as u32 == code)
+    }
+}
+
 /// An event, to be acknowledged on the object that has the tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AsyncEvent {
@@ -48,10 +57,17 @@ impl Ledger {
 
 /// Waits for the next event, and returns its kind and its object's tag.
 pub(crate) fn take<K>(queue: &Events<K>) -> std::io::Result<(K, u64)> {
-    queue.next(|(kind, ledger)| {
-        *ledger.count() += 1;
-        (kind, ledger.tag)
-    })
+    queue.next(enter)
+}
+
+/// Like [`take`], for a caller that has done the waiting by reading the queue's descriptor.
+pub(crate) fn take_after_read<K>(queue: &Events<K>) -> Option<(K, u64)> {
+    queue.after_read(enter)
+}
+
+fn enter<K>((kind, ledger): (K, Arc<Ledger>)) -> (K, u64) {
+    *ledger.count() += 1;
+    (kind, ledger.tag)
 }
 
 impl<K> EventSource<K> {
