@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use ghostnic_host::adoption::{EngineThread, Refusal, release_range};
 
-use crate::rig::{Child, Memory, count_mappings, page, require_userfaultfd};
+use crate::rig::{Child, Memory, count_mappings, page, require_userfaultfd, wait_until};
 
 crate::tests![
     neither_sees_the_others_writes,
@@ -14,6 +14,7 @@ crate::tests![
     a_raw_child_faults_and_does_no_harm,
     copies_do_not_pile_up,
     forks_race_with_adoptions,
+    a_fork_in_the_middle_of_giving_back,
 ];
 
 fn neither_sees_the_others_writes() {
@@ -87,4 +88,36 @@ fn forks_race_with_adoptions() {
         done.store(true, Ordering::Relaxed);
         assert!(all_intact);
     });
+}
+
+fn a_fork_in_the_middle_of_giving_back() {
+    const PAGES: usize = 16_000;
+    static FORKING: AtomicBool = AtomicBool::new(false);
+    extern "C" fn after_the_snapshot() {
+        FORKING.store(true, Ordering::SeqCst);
+        let is_private_arena = |line: &str| line.contains(" rw-p ") && line.contains("ghostnic-arena");
+        wait_until(|| std::fs::read_to_string("/proc/self/maps").unwrap().lines().any(is_private_arena));
+    }
+    // SAFETY: the handler is a plain function. Installed before the library's, it runs after it.
+    unsafe { libc::pthread_atfork(Some(after_the_snapshot), None, None) };
+
+    // With every other page a hole, giving back takes thousands of steps.
+    let (memory, replaced) = (Memory::new(PAGES), Memory::filled(2, 1));
+    let written = || (0..PAGES).step_by(2).map(|index| memory.pages(index, 1));
+    written().for_each(|page| page.fill(1));
+    let (adopted, _stale) = (memory.adopt(), replaced.adopt());
+    let giver = std::thread::spawn(move || {
+        wait_until(|| FORKING.load(Ordering::SeqCst));
+        replaced.pages(1, 1).replace();
+        drop(adopted);
+    });
+    let (mut reader, mut writer) = std::io::pipe().unwrap();
+    let child = Child::fork(|| {
+        reader.read_exact(&mut [0]).unwrap();
+        assert!(written().all(|page| page.holds(1)));
+        assert!(replaced.pages(0, 1).holds(1) && replaced.pages(1, 1).holds(0));
+    });
+    giver.join().unwrap();
+    writer.write_all(&[0]).unwrap();
+    child.join();
 }

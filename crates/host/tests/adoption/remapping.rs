@@ -152,6 +152,6 @@ fn locking_everything_survives() {
     mm::mlockall(MlockAllFlags::FUTURE).unwrap();
     set_limit(Resource::Memlock, memory.length);
     drop(adopted);
-    set_limit(Resource::Memlock, 1 << 20);
+    mm::munlockall().unwrap();
     assert!(memory.holds(1) && !memory.has_flag("sh"));
 }
