@@ -1,0 +1,3 @@
+//! What carries a device's messages. Internal to ghostnic: nothing here is a stable interface.
+
+pub mod local;

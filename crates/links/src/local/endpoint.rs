@@ -1,0 +1,158 @@
+//! The local link's half of a queue pair, and its connection.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use ghostnic_proto::Reassembly;
+use ghostnic_verbs::link::{Endpoint, Request, Work};
+use ghostnic_verbs::{Attributes, Cause, Error, Gid, Path, Refusal, Result, State, Transport};
+use ghostnic_wire::Psn;
+
+use super::page::{PairCard, Terms};
+use super::peer::Peer;
+use super::reach::Remote;
+use super::requester::Requester;
+use super::{Core, Tiers};
+
+/// The way to another queue pair.
+pub struct Route {
+    /// It has an outbound channel.
+    pub peer: Arc<Peer>,
+    /// The other queue pair's card in the peer's page.
+    pub card: usize,
+    /// The peer's region that was last used directly.
+    pub remote: Option<Remote>,
+}
+
+pub struct LocalEndpoint {
+    pub core: Arc<Core>,
+    /// Of our card.
+    pub index: usize,
+    /// To the connected peer, or to where the last datagram went.
+    pub route: Option<Route>,
+    pub needed_terms: Terms,
+    pub requester: Requester,
+    pub reassembly: Reassembly,
+    /// Messages that find no receive are dropped at once, until one finds a receive again.
+    pub gave_up_holding: bool,
+}
+
+impl LocalEndpoint {
+    pub fn new(core: Arc<Core>, index: usize) -> Self {
+        let (requester, reassembly) = Default::default();
+        Self {
+            core,
+            index,
+            route: None,
+            needed_terms: Terms(0),
+            requester,
+            reassembly,
+            gave_up_holding: false,
+        }
+    }
+
+    /// What [`Work`] runs before it flushes.
+    pub fn cut_off(core: Arc<Core>, index: usize) -> Box<dyn Fn(State) + Send> {
+        Box::new(move |state| {
+            let card = &core.page.shared.pairs[index];
+            card.generation.store(0, SeqCst);
+            if !state.receives() {
+                card.terms.store(0, SeqCst);
+                if let Some(key) = card.wait_for_copy(|_| true) {
+                    core.regions.revoke(key);
+                }
+            }
+        })
+    }
+
+    #[inline]
+    pub fn card(&self) -> &PairCard {
+        &self.core.page.shared.pairs[self.index]
+    }
+
+    #[inline]
+    pub fn expected_psn(&self) -> Psn {
+        Psn::new(self.card().expected_psn.load(Relaxed))
+    }
+
+    /// Points `route` at the queue pair `number` behind `path`.
+    pub fn find_route(&mut self, path: &Path, number: u32) -> Result<(), Cause> {
+        let fabric = &self.core.member.fabric;
+        let has_gid =
+            |lid| path.global.is_none_or(|global| global.destination == Gid::link_local(fabric.guid(lid)));
+        let owner = fabric.owner(number).filter(|owner| owner.lid == path.lid && has_gid(owner.lid));
+        let owner = owner.ok_or(Cause::Refused(Refusal::NoSuchQueuePair))?;
+        match &mut self.route {
+            Some(route) if route.peer.id == owner.member && !route.peer.is_gone() => route.card = owner.index,
+            route => {
+                *route = None;
+                let peer = self.core.call(owner.member).map_err(|error| match error.raw_os_error() {
+                    Some(libc::ENOENT | libc::ECONNREFUSED | libc::ECONNRESET | libc::EPIPE) => {
+                        Cause::PeerGone
+                    }
+                    errno => Cause::Unreachable { errno: errno.unwrap_or(libc::EIO) },
+                })?;
+                *route = Some(Route { peer, card: owner.index, remote: None });
+            }
+        }
+        Ok(())
+    }
+
+    /// The first message always comes through the ring, so that the responder learns of its peer.
+    pub fn publish_terms(&self, work: &Work) {
+        let open = work.state().receives()
+            && work.is_established()
+            && work.transport() != Transport::Datagram
+            && self.core.tiers != Tiers::RING;
+        self.card().domain.store(work.rights().domain, Relaxed);
+        self.card().terms.store(if open { Terms::offered_by(work).0 } else { 0 }, SeqCst);
+    }
+}
+
+impl Endpoint for LocalEndpoint {
+    fn connect(&mut self, work: &Work, next: &Attributes) -> Result<()> {
+        match (work.state(), next.state) {
+            (State::Init, State::ReadyToReceive) if work.transport() != Transport::Datagram => {
+                // A peer that is not there shows at the first request, as on a card. Our own limits show now.
+                if let Err(Cause::Unreachable { errno }) = self.find_route(&next.path, next.peer_queue_pair) {
+                    return Err(Error::system("connect to the peer")(io::Error::from_raw_os_error(errno)));
+                }
+                self.card().expected_psn.store(next.receive_psn, Relaxed);
+            }
+            (State::ReadyToReceive, State::ReadyToSend) => self.requester.start_at(Psn::new(next.send_psn)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn follow(&mut self, work: &mut Work) {
+        self.publish_terms(work);
+        self.needed_terms = Terms::needed_by(work, self.core.member.lid);
+        if (work.state() == State::ReadyToSend) != self.requester.is_running() {
+            self.rewind(work);
+        }
+        if !work.state().receives() {
+            self.route = None;
+            self.reassembly.end();
+        }
+        if work.state() == State::Reset {
+            self.requester.start_at(Psn::default());
+            self.card().expected_psn.store(0, Relaxed);
+        }
+    }
+
+    #[inline]
+    fn transmit(&mut self, work: &mut Work) {
+        self.send_queued(work);
+    }
+
+    #[inline]
+    fn try_direct(&mut self, work: &Work, request: &Request<'_>) -> Option<Result<(), Cause>> {
+        self.go_direct(work, request)
+    }
+
+    fn next_psns(&mut self) -> (u32, u32) {
+        (self.requester.next_psn.get(), self.expected_psn().get())
+    }
+}

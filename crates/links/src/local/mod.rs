@@ -1,0 +1,173 @@
+//! The local link: shared memory between one user's processes on one host.
+
+mod collect;
+mod direct;
+mod endpoint;
+mod outbound;
+mod outcome;
+mod packet;
+mod page;
+mod peer;
+mod progress;
+mod pump;
+mod reach;
+mod reception;
+mod regions;
+mod requester;
+mod responder;
+mod tiers;
+mod timers;
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::sync::{Arc, Barrier};
+use std::thread::JoinHandle;
+
+use ghostnic_host::adoption::{Arena, EngineThread};
+use ghostnic_host::doorbell::Doorbell;
+use ghostnic_host::fabric::{Member, Numbered};
+use ghostnic_host::foreign::Span;
+use ghostnic_host::fork::PrivateFd;
+use ghostnic_host::lock::Lock;
+use ghostnic_host::mapping::Shared;
+use ghostnic_host::thread::{self, Watcher};
+use ghostnic_verbs::link::{Adapter, AnyPair, Blueprint, Grant, Halves, Link};
+use ghostnic_verbs::{Error, Limits, Result};
+
+use self::endpoint::LocalEndpoint;
+use self::page::OwnPage;
+use self::peer::Roster;
+use self::progress::{Activity, ProgressThread};
+use self::pump::{Directory, Pump};
+use self::regions::Regions;
+pub use self::tiers::{Tiers, UnknownTier};
+use self::timers::Timers;
+
+/// What a member's endpoints and its thread share.
+///
+/// Locks are taken in this order: the pump, a queue pair, then any one of the rest.
+struct Core {
+    adapter: Arc<Adapter>,
+    member: Member,
+    tiers: Tiers,
+    page: Arc<OwnPage>,
+    page_file: PrivateFd,
+    bell: Doorbell,
+    watcher: Watcher,
+    timers: Timers,
+    regions: Regions,
+    mapped_regions: Arc<AtomicUsize>,
+    directory: Arc<Directory>,
+    roster: Roster,
+    generations: AtomicU32,
+    activity: Activity,
+    pump: Lock<Pump>,
+}
+
+impl Core {
+    fn new(adapter: Arc<Adapter>, member: Member, tiers: Tiers) -> std::io::Result<Self> {
+        let (page, page_file) = Shared::create("ghostnic-member")?;
+        let (page, directory) = (Arc::new(OwnPage::new(page)), Arc::<Directory>::default());
+        let (bell, watcher, timers) = (Doorbell::new()?, Watcher::new()?, Timers::new()?);
+        watcher.watch(&bell, reception::BELL)?;
+        watcher.watch(&timers.alarm, reception::ALARM)?;
+        watcher.watch(&member.listener, reception::LISTENER)?;
+        Ok(Self {
+            adapter,
+            member,
+            tiers,
+            regions: Regions::new(page.clone(), tiers.map.then(|| Arena::get().ok()).flatten()),
+            page,
+            page_file,
+            bell,
+            watcher,
+            timers,
+            mapped_regions: Arc::default(),
+            pump: Lock::new(Pump::new(directory.clone())),
+            directory,
+            roster: Roster::default(),
+            generations: AtomicU32::new(0),
+            activity: Activity::default(),
+        })
+    }
+
+    /// Never 0, and not shared with an earlier queue pair of the same number.
+    fn next_generation(&self) -> u32 {
+        self.generations.fetch_add(2, Relaxed) | 1
+    }
+}
+
+/// One member of a fabric, as a link.
+pub struct LocalLink {
+    core: Arc<Core>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl LocalLink {
+    pub fn open(adapter: Arc<Adapter>, member: Member, tiers: Tiers) -> Result<Self> {
+        let tiers = if adapter.is_observed() { Tiers::RING } else { tiers };
+        let core =
+            Arc::new(Core::new(adapter, member, tiers).map_err(Error::system("set up shared memory"))?);
+        let started = Arc::new(Barrier::new(2));
+        let (its_core, its_start) = (core.clone(), started.clone());
+        let thread = thread::spawn("ghostnic", move || {
+            let registration = EngineThread::register();
+            its_core.page.shared.pulse.beat_during(|| {
+                its_start.wait();
+                ProgressThread::new(&its_core, &registration).run();
+            });
+        });
+        let thread = thread.map_err(Error::system("start the progress thread"))?;
+        // Until the thread has registered, adoption would take it for one of the program's.
+        started.wait();
+        Ok(Self { core, thread: Some(thread) })
+    }
+}
+
+impl Link for LocalLink {
+    fn attach(&self, blueprint: Blueprint) -> Result<Arc<AnyPair>> {
+        let core = &self.core;
+        let Numbered { number, index, tally } = core
+            .member
+            .take_number(Limits::MOST_QUEUE_PAIRS as usize)
+            .map_err(Error::system("get a queue pair number"))?;
+        core.page.pairs_in_use.fetch_max(index + 1, SeqCst);
+        let work = blueprint.build(number, tally, LocalEndpoint::cut_off(core.clone(), index));
+        let pair = Arc::new(Lock::new(Halves { work, endpoint: LocalEndpoint::new(core.clone(), index) }));
+        core.directory.insert(number, pair.clone());
+        Ok(pair)
+    }
+
+    fn detach(&self, number: u32) {
+        if let Some(pair) = self.core.directory.remove(number) {
+            let index = pair.lock().endpoint.index;
+            self.core.member.release_number(index);
+        }
+    }
+
+    fn register(&self, key: u32, grant: &Grant, memory: Span) {
+        self.core.regions.register(key, grant, memory);
+    }
+
+    fn deregister(&self, key: u32) {
+        self.core.regions.deregister(key);
+    }
+
+    fn progress(&self, starved: bool) {
+        self.core.poll(starved);
+    }
+
+    fn arm(&self) {
+        self.core.prepare_for_sleep();
+    }
+}
+
+impl Drop for LocalLink {
+    fn drop(&mut self) {
+        self.core.activity.closing.store(true, SeqCst);
+        self.core.bell.wake();
+        // A thread that panicked has ended too.
+        let _ = self.thread.take().map(JoinHandle::join);
+        self.core.pump.lock().close();
+    }
+}

@@ -1,0 +1,268 @@
+//! The records that members exchange.
+//!
+//! A channel has a ring of requests and a ring of answers. That a request was consumed with no answer is its
+//! acknowledgement, so only refusals and fetched data are answered.
+
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use ghostnic_host::ring::{Corrupt, Header, Ring};
+use ghostnic_host::shareable;
+use ghostnic_verbs::{GlobalRoute, KeyFault, Mtu, Opcode, Refusal, State, Transport};
+use ghostnic_wire::Psn;
+
+pub const REQUEST_SLOTS: usize = 256;
+pub const ANSWER_SLOTS: usize = 64;
+const LONG_WORDS: usize = 256 * 1024 / 8;
+
+/// The most bytes in one record. Both cores copy at once if a message is several.
+pub const FRAGMENT: usize = 16 * 1024;
+/// From this size on, one copy by the responder beats two through the ring.
+pub const LARGE: usize = 16 * 1024;
+/// The most bytes in one direct copy, which bounds how long anything waits for it.
+pub const STRIDE: usize = 1024 * 1024;
+
+shareable! {
+    /// Carries one member's requests to another, for all of their queue pairs.
+    pub struct Channel {
+        pub requests: Ring<REQUEST_SLOTS, LONG_WORDS>,
+        pub answers: Ring<ANSWER_SLOTS, LONG_WORDS>,
+        /// Whether the responder can follow a [`Reference`] to any memory.
+        pub responder_pulls: AtomicU32,
+        /// Whether it can follow one into a window.
+        pub responder_maps: AtomicU32,
+        /// The responder waits for room among the answers.
+        pub responder_waits: AtomicU32,
+    }
+}
+
+fn pack(low: u32, high: u32) -> u64 {
+    u64::from(low) | u64::from(high) << 32
+}
+
+fn unpack(word: u64) -> (u32, u32) {
+    (word as u32, (word >> 32) as u32)
+}
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Marks: u8 {
+        const SOLICITED = 1;
+        /// The payload is a [`Reference`].
+        const REFERENCE = 1 << 1;
+        /// A datagram with a routing header.
+        const GLOBAL = 1 << 2;
+    }
+}
+
+/// The header of one fragment of a request. An atomic's payload is its two operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Packet {
+    pub destination: u32,
+    pub source: u32,
+    pub opcode: Opcode,
+    pub transport: Transport,
+    pub mtu: Mtu,
+    pub marks: Marks,
+    pub service_level: u8,
+    /// Of the message's first packet.
+    pub psn: Psn,
+    /// Of the whole message.
+    pub length: u32,
+    pub offset: u32,
+    pub immediate: u32,
+    /// The rkey, or a datagram's Q_Key.
+    pub key: u32,
+    /// The remote address, or a datagram's [`Packet::route`].
+    pub address: u64,
+}
+
+impl Packet {
+    #[inline]
+    pub fn emit(&self) -> Header {
+        let kind = self.opcode as u32 | (self.transport as u32) << 4;
+        let details = u32::from(self.marks.bits()) | (self.mtu as u32) << 4;
+        [
+            pack(self.destination | kind << 24, self.source | details << 24),
+            pack(self.psn.get() | u32::from(self.service_level & 15) << 24, 0),
+            pack(self.length, self.offset),
+            pack(self.immediate, self.key),
+            self.address,
+        ]
+    }
+
+    #[inline]
+    pub fn parse(header: Header) -> Result<Self, Corrupt> {
+        let [(to, from), (psn, _), (length, offset), (immediate, key), _] = header.map(unpack);
+        Ok(Self {
+            destination: to & 0xff_ffff,
+            source: from & 0xff_ffff,
+            opcode: Opcode::from_code(to >> 24 & 15).ok_or(Corrupt)?,
+            transport: Transport::from_code(to >> 28).ok_or(Corrupt)?,
+            mtu: Mtu::from_code(from >> 28).ok_or(Corrupt)?,
+            marks: Marks::from_bits_truncate((from >> 24) as u8),
+            service_level: (psn >> 24) as u8,
+            psn: Psn::new(psn),
+            length,
+            offset,
+            immediate,
+            key,
+            address: header[4],
+        })
+    }
+
+    /// The fields of a routing header that the receiver cannot know.
+    pub fn route(global: &GlobalRoute) -> u64 {
+        pack(global.flow_label, u32::from(global.traffic_class) << 8 | u32::from(global.hop_limit))
+    }
+
+    pub fn routing_header(&self, source: [u8; 16], destination: [u8; 16]) -> ghostnic_wire::Grh {
+        let (flow_label, rest) = unpack(self.address);
+        ghostnic_wire::Grh {
+            traffic_class: (rest >> 8) as u8,
+            flow_label,
+            hop_limit: rest as u8,
+            source,
+            destination,
+        }
+    }
+}
+
+/// Writes words as the payload of a record.
+#[inline]
+pub fn put_words<const N: usize>(payload: &[AtomicU64], words: [u64; N]) {
+    payload.iter().zip(words).for_each(|(room, word)| room.store(word, Ordering::Relaxed));
+}
+
+#[inline]
+pub fn get_words<const N: usize>(payload: &[AtomicU64]) -> Result<[u64; N], Corrupt> {
+    let words: &[AtomicU64; N] = payload.try_into().map_err(|_| Corrupt)?;
+    Ok(words.each_ref().map(|word| word.load(Ordering::Relaxed)))
+}
+
+/// Stands in for a fragment's bytes, which the responder copies from the requester's region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reference {
+    pub address: u64,
+    pub length: u32,
+    pub key: u32,
+    /// The requester's card, and its generation for as long as the bytes are to be read.
+    pub card: u32,
+    pub generation: u32,
+}
+
+impl Reference {
+    pub fn emit(&self) -> [u64; 3] {
+        [self.address, pack(self.length, self.key), pack(self.card, self.generation)]
+    }
+
+    pub fn parse(payload: &[AtomicU64]) -> Result<Self, Corrupt> {
+        let words = get_words::<3>(payload)?;
+        let [_, (length, key), (card, generation)] = words.map(unpack);
+        if length as usize > STRIDE {
+            Err(Corrupt)
+        } else {
+            Ok(Self { address: words[0], length, key, card, generation })
+        }
+    }
+}
+
+/// What a responder says about a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// The payload is the part at `offset` of what a read or atomic fetched.
+    Data {
+        offset: u32,
+    },
+    Refused(Refusal),
+    /// The reference could not be followed, so the message must come through the ring.
+    Resend,
+}
+
+impl Answer {
+    /// The header that answers the request at `position`.
+    pub fn emit(self, position: u32) -> Header {
+        use Refusal::*;
+        let (code, detail) = match self {
+            Self::Data { offset } => (0, offset),
+            Self::Resend => (1, 0),
+            Self::Refused(NoSuchQueuePair) => (2, 0),
+            Self::Refused(NotReady(state)) => (3, state as u32),
+            Self::Refused(OtherPeer) => (4, 0),
+            Self::Refused(OtherTransport) => (5, 0),
+            Self::Refused(Sequence { expected }) => (6, expected),
+            Self::Refused(WrongQKey) => (7, 0),
+            Self::Refused(NoReceive { timer }) => (8, timer.into()),
+            Self::Refused(ReceiveTooShort { capacity }) => (9, capacity),
+            Self::Refused(ReceiveKey(fault)) => (10, fault as u32),
+            Self::Refused(Key(fault)) => (11, fault as u32),
+            Self::Refused(NotEnabled) => (12, 0),
+            Self::Refused(NoReadResources) => (13, 0),
+            Self::Refused(Misaligned) => (14, 0),
+            Self::Refused(OtherMtu) => (15, 0),
+        };
+        [pack(code, detail), position.into(), 0, 0, 0]
+    }
+
+    pub fn parse(header: Header) -> Result<(Self, u32), Corrupt> {
+        use Refusal::*;
+        let (code, detail) = unpack(header[0]);
+        let fault = KeyFault::ALL.get(detail as usize).copied().ok_or(Corrupt);
+        let answer = match code {
+            0 => Self::Data { offset: detail },
+            1 => Self::Resend,
+            2 => Self::Refused(NoSuchQueuePair),
+            3 => Self::Refused(NotReady(State::from_code(detail).ok_or(Corrupt)?)),
+            4 => Self::Refused(OtherPeer),
+            5 => Self::Refused(OtherTransport),
+            6 => Self::Refused(Sequence { expected: detail }),
+            7 => Self::Refused(WrongQKey),
+            8 => Self::Refused(NoReceive { timer: detail as u8 }),
+            9 => Self::Refused(ReceiveTooShort { capacity: detail }),
+            10 => Self::Refused(ReceiveKey(fault?)),
+            11 => Self::Refused(Key(fault?)),
+            12 => Self::Refused(NotEnabled),
+            13 => Self::Refused(NoReadResources),
+            14 => Self::Refused(Misaligned),
+            15 => Self::Refused(OtherMtu),
+            _ => return Err(Corrupt),
+        };
+        Ok((answer, header[1] as u32))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_answer_has_one_code() {
+        for code in 0..16 {
+            let (answer, position) = Answer::parse([pack(code, 3), 77, 0, 0, 0]).unwrap();
+            assert_eq!(answer.emit(position)[0] as u32, code);
+            assert_eq!(Answer::parse(answer.emit(position)), Ok((answer, 77)));
+        }
+        assert_eq!(Answer::parse([16, 0, 0, 0, 0]), Err(Corrupt));
+        assert_eq!(Answer::parse([pack(11, 4), 0, 0, 0, 0]), Err(Corrupt));
+    }
+
+    #[test]
+    fn a_packet_keeps_its_widest_fields() {
+        let packet = Packet {
+            destination: 0xff_fffe,
+            source: 0xff_fffd,
+            opcode: Opcode::FetchAdd,
+            transport: Transport::Datagram,
+            mtu: Mtu::Bytes4096,
+            marks: Marks::all(),
+            service_level: 15,
+            psn: Psn::new(u32::MAX),
+            length: u32::MAX,
+            offset: u32::MAX - 1,
+            immediate: u32::MAX - 2,
+            key: u32::MAX - 3,
+            address: u64::MAX,
+        };
+        assert_eq!(Packet::parse(packet.emit()), Ok(packet));
+        assert_eq!(Packet::parse([u64::MAX; 5]), Err(Corrupt));
+    }
+}

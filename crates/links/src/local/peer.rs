@@ -1,0 +1,201 @@
+//! The members that we talk to, and how we meet them.
+//!
+//! A member that wants to send connects, and says hello with a channel of its own. It can fill the channel at
+//! once, so a stopped peer holds up no call. The peer's thread says hello back.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
+
+use ghostnic_host::doorbell::Doorbell;
+use ghostnic_host::fabric::{LAYOUT_VERSION, MemberId};
+use ghostnic_host::foreign::Span;
+use ghostnic_host::fork::PrivateFd;
+use ghostnic_host::lock::Lock;
+use ghostnic_host::mapping::Shared;
+use ghostnic_host::socket::{Received, Socket};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use super::Core;
+use super::outbound::Outbound;
+use super::packet::Channel;
+use super::reach::View;
+
+/// A peer's channel to us.
+pub struct Inbound {
+    pub socket: Socket,
+    pub channel: Shared<Channel>,
+}
+
+pub struct Peer {
+    pub id: MemberId,
+    /// Set before `inbound` is.
+    pub view: OnceLock<View>,
+    pub outbound: OnceLock<Outbound>,
+    pub inbound: OnceLock<Inbound>,
+    gone: AtomicBool,
+}
+
+impl Peer {
+    #[inline]
+    pub fn is_gone(&self) -> bool {
+        self.gone.load(Relaxed)
+    }
+
+    /// Ends both channels. Each side's thread then sees the hang-up, and retires the other.
+    #[cold]
+    pub fn hang_up(&self) {
+        self.gone.store(true, Relaxed);
+        self.outbound.get().inspect(|outbound| outbound.socket.shut_down());
+        self.inbound.get().inspect(|inbound| inbound.socket.shut_down());
+    }
+
+    /// Call after sending requests. Until we have its doorbell, the peer has yet to look at the channel.
+    #[inline]
+    pub fn ring(&self) {
+        if let Some(view) = self.view.get() {
+            view.bell.ring(&view.page.attention);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Roster {
+    peers: Lock<HashMap<MemberId, Arc<Peer>>>,
+    changes: AtomicU64,
+}
+
+impl Roster {
+    /// Grows whenever a peer comes or goes.
+    #[inline]
+    pub fn changes(&self) -> u64 {
+        self.changes.load(Acquire)
+    }
+
+    pub fn all(&self) -> Vec<Arc<Peer>> {
+        self.peers.lock().values().cloned().collect()
+    }
+
+    pub fn get(&self, id: MemberId) -> Option<Arc<Peer>> {
+        self.peers.lock().get(&id).cloned()
+    }
+
+    fn enter<'a>(&self, peers: &'a mut HashMap<MemberId, Arc<Peer>>, id: MemberId) -> &'a Arc<Peer> {
+        peers.entry(id).or_insert_with(|| {
+            self.changes.fetch_add(1, Release);
+            let (view, outbound, inbound, gone) = Default::default();
+            Arc::new(Peer { id, view, outbound, inbound, gone })
+        })
+    }
+
+    pub fn remove(&self, id: MemberId) {
+        let _removed = self.peers.lock().remove(&id);
+        self.changes.fetch_add(1, Release);
+    }
+}
+
+/// Comes with the sender's page and doorbell, then its channel if it connected, then its arena if it has one.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Hello {
+    version: u64,
+    member: u64,
+    lid: u64,
+    /// Where the sender keeps `member`, to try cross-memory attach on; 0 if it does not want that.
+    probe: u64,
+}
+
+/// A hello that was received and checked.
+pub struct Greeting {
+    pub from: MemberId,
+    view: View,
+    channel: Option<Shared<Channel>>,
+}
+
+fn protocol_error() -> io::Error {
+    io::Error::from_raw_os_error(libc::EPROTO)
+}
+
+impl Core {
+    fn say_hello(&self, socket: &Socket, channel: Option<BorrowedFd<'_>>) -> io::Result<()> {
+        let id = &self.member.id.0;
+        let probe = if self.tiers.attach { std::ptr::from_ref(id).expose_provenance() as u64 } else { 0 };
+        let hello = Hello { version: LAYOUT_VERSION, member: *id, lid: self.member.lid.into(), probe };
+        let optional = channel.into_iter().chain(self.regions.arena.as_ref().map(AsFd::as_fd));
+        let descriptors: Vec<_> =
+            [self.page_file.as_fd(), self.bell.as_fd()].into_iter().chain(optional).collect();
+        socket.send(hello.as_bytes(), &descriptors)
+    }
+
+    /// Reads a hello if one has come. A socket that has closed is an error.
+    pub(super) fn hear_hello(&self, socket: &Socket, with_channel: bool) -> io::Result<Option<Greeting>> {
+        let mut hello = Hello::new_zeroed();
+        let mut descriptors = match socket.receive(hello.as_mut_bytes())? {
+            Received::Nothing => return Ok(None),
+            Received::Closed => return Err(io::ErrorKind::ConnectionReset.into()),
+            Received::Message(length, descriptors) if length == size_of::<Hello>() => descriptors.into_iter(),
+            Received::Message(..) => return Err(protocol_error()),
+        };
+        if hello.version != LAYOUT_VERSION || hello.member >> 40 != 0 {
+            return Err(protocol_error());
+        }
+        let mut next = || -> io::Result<PrivateFd> { descriptors.next().ok_or_else(protocol_error) };
+        let page = Shared::of_peer(next()?)?;
+        let bell = Doorbell::of_peer(next()?)?;
+        let channel = if with_channel { Some(Shared::of_peer(next()?)?) } else { None };
+        let arena = next().ok().filter(|_| self.tiers.map);
+        let process = socket.peer_process()?.filter(|&pid| {
+            let mut seen = [0; 8];
+            self.tiers.attach
+                && hello.probe != 0
+                && Span::writing(&mut seen, |seen| seen.pull_from(pid, hello.probe)).is_ok()
+                && seen == hello.member.to_ne_bytes()
+        });
+        let view = View::new(page, bell, hello.lid as u16, process, arena, self.mapped_regions.clone());
+        Ok(Some(Greeting { from: MemberId(hello.member), view, channel }))
+    }
+
+    /// The peer with this id, with a channel to it.
+    pub(super) fn call(&self, id: MemberId) -> io::Result<Arc<Peer>> {
+        let mut peers = self.roster.peers.lock();
+        if let Some(peer) = peers.get(&id).filter(|peer| peer.outbound.get().is_some() || peer.is_gone()) {
+            return if peer.is_gone() {
+                Err(io::Error::from_raw_os_error(libc::ECONNREFUSED))
+            } else {
+                Ok(peer.clone())
+            };
+        }
+        let socket = self.member.connect(id)?;
+        let (channel, file) = Shared::create("ghostnic-channel")?;
+        self.say_hello(&socket, Some(file.as_fd()))?;
+        // The thread looks the peer up under the lock that we hold, so it cannot come too early.
+        self.watcher.watch(&socket, id.0)?;
+        let peer = self.roster.enter(&mut peers, id);
+        peer.outbound.get_or_init(|| Outbound::new(socket, channel));
+        Ok(peer.clone())
+    }
+
+    /// Takes in a member that called us, and says hello back.
+    pub(super) fn welcome(&self, socket: Socket, greeting: Greeting) {
+        let Greeting { from, view, channel: Some(channel) } = greeting else { return };
+        let peer = self.roster.enter(&mut self.roster.peers.lock(), from).clone();
+        let view = peer.view.get_or_init(|| view);
+        channel.responder_pulls.store(view.can_pull().into(), Relaxed);
+        channel.responder_maps.store(view.can_map().into(), Relaxed);
+        // Even if the caller has gone, what it left in the channel is delivered before it is retired.
+        let answered = self.say_hello(&socket, None);
+        if peer.inbound.set(Inbound { socket, channel }).is_err() || answered.is_err() {
+            peer.hang_up();
+        }
+    }
+}
+
+impl Greeting {
+    /// Takes the answer to our own call.
+    pub fn introduce(self, peer: &Peer) {
+        peer.view.get_or_init(|| self.view).bell.wake();
+    }
+}

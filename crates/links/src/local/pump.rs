@@ -1,0 +1,180 @@
+//! One pass over all channels, by whichever thread holds the pump: a poller or the progress thread.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use ghostnic_host::lock::Lock;
+use ghostnic_host::ring::Corrupt;
+use ghostnic_verbs::link::{Halves, Pair, Work};
+
+use super::collect::Collector;
+use super::endpoint::LocalEndpoint;
+use super::outbound::Attempt;
+use super::packet::REQUEST_SLOTS;
+use super::peer::{Peer, Roster};
+use super::responder::Responder;
+
+type LocalPair = Arc<Pair<LocalEndpoint>>;
+
+const CACHED_PAIRS: usize = 256;
+
+/// What a pass did.
+#[derive(Default)]
+pub struct Effort {
+    /// Whether the pass is made by a thread of the program.
+    pub by_poller: bool,
+    pub records: u32,
+    pub bytes: usize,
+    pub one_sided: bool,
+    /// A record waits for the program to catch up, so another pass is due soon.
+    pub holding: bool,
+}
+
+/// All of a member's queue pairs.
+#[derive(Default)]
+pub struct Directory {
+    by_number: Lock<HashMap<u32, LocalPair>>,
+    removals: AtomicU64,
+}
+
+impl Directory {
+    pub fn insert(&self, number: u32, pair: LocalPair) {
+        self.by_number.lock().insert(number, pair);
+    }
+
+    pub fn remove(&self, number: u32) -> Option<LocalPair> {
+        let pair = self.by_number.lock().remove(&number);
+        self.removals.fetch_add(1, Release);
+        pair
+    }
+}
+
+/// Finds queue pairs, usually without the directory's lock.
+pub struct Pairs {
+    directory: Arc<Directory>,
+    cache: Box<[Option<(u32, LocalPair)>; CACHED_PAIRS]>,
+    removals_seen: u64,
+}
+
+impl Pairs {
+    #[inline]
+    pub fn get(&mut self, number: u32) -> Option<&Pair<LocalEndpoint>> {
+        let removals = self.directory.removals.load(Acquire);
+        if std::mem::replace(&mut self.removals_seen, removals) != removals {
+            self.cache.fill(None);
+        }
+        let entry = &mut self.cache[number as usize % CACHED_PAIRS];
+        if entry.as_ref().is_none_or(|(cached, _)| *cached != number) {
+            let pair = self.directory.by_number.lock().get(&number)?.clone();
+            *entry = Some((number, pair));
+        }
+        entry.as_ref().map(|(_, pair)| &**pair)
+    }
+
+    /// Runs `news` on a queue pair, unless it has moved on from `attempt`.
+    #[inline]
+    pub fn with(&mut self, attempt: Attempt, news: impl FnOnce(&mut LocalEndpoint, &mut Work)) {
+        if let Some(pair) = self.get(attempt.queue_pair) {
+            let Halves { work, endpoint } = &mut *pair.lock();
+            if endpoint.requester.generation == attempt.generation {
+                news(endpoint, work);
+            }
+        }
+    }
+}
+
+/// Our place in both channels of one peer.
+struct Session {
+    peer: Arc<Peer>,
+    responder: Responder,
+    collector: Collector,
+    corrupt: bool,
+}
+
+impl Session {
+    #[inline]
+    fn visit(&mut self, pairs: &mut Pairs, effort: &mut Effort) {
+        if !self.corrupt && self.try_visit(pairs, effort).is_err() {
+            self.corrupt = true;
+            self.peer.hang_up();
+        }
+    }
+
+    #[inline]
+    fn try_visit(&mut self, pairs: &mut Pairs, effort: &mut Effort) -> Result<(), Corrupt> {
+        let peer = &*self.peer;
+        if let Some(outbound) = peer.outbound.get() {
+            self.collector.collect(peer, outbound, pairs, effort)?;
+        }
+        if let (Some(inbound), Some(view)) = (peer.inbound.get(), peer.view.get()) {
+            self.responder.serve(view, &inbound.channel, pairs, effort)?;
+        }
+        Ok(())
+    }
+}
+
+pub struct Pump {
+    sessions: Vec<Session>,
+    roster_seen: u64,
+    pub pairs: Pairs,
+}
+
+impl Pump {
+    pub fn new(directory: Arc<Directory>) -> Self {
+        let pairs = Pairs { directory, cache: Box::new([const { None }; _]), removals_seen: 0 };
+        Self { sessions: Vec::new(), roster_seen: 0, pairs }
+    }
+
+    #[inline]
+    pub fn pass(&mut self, roster: &Roster, by_poller: bool) -> Effort {
+        if self.roster_seen != roster.changes() {
+            self.add_sessions(roster);
+        }
+        let mut effort = Effort { by_poller, ..Effort::default() };
+        for session in &mut self.sessions {
+            session.visit(&mut self.pairs, &mut effort);
+        }
+        effort
+    }
+
+    #[cold]
+    fn add_sessions(&mut self, roster: &Roster) {
+        self.roster_seen = roster.changes();
+        let known = self.sessions.len();
+        for peer in roster.all() {
+            if self.sessions[..known].binary_search_by_key(&peer.id, |session| session.peer.id).is_err() {
+                let (responder, collector, corrupt) = Default::default();
+                self.sessions.push(Session { peer, responder, collector, corrupt });
+            }
+        }
+        self.sessions.sort_by_key(|session| session.peer.id);
+    }
+
+    /// Takes what a peer that has hung up left behind, then gives up on the requests that it did not take.
+    pub fn retire(&mut self, roster: &Roster, peer: &Peer) {
+        peer.hang_up();
+        self.add_sessions(roster);
+        roster.remove(peer.id);
+        if let Ok(place) = self.sessions.binary_search_by_key(&peer.id, |session| session.peer.id) {
+            let mut session = self.sessions.remove(place);
+            for _ in 0..REQUEST_SLOTS {
+                let mut effort = Effort::default();
+                session.visit(&mut self.pairs, &mut effort);
+                if effort.records == 0 {
+                    break;
+                }
+            }
+        }
+        for attempt in peer.outbound.get().map(|outbound| outbound.close()).unwrap_or_default() {
+            self.pairs.with(attempt, |endpoint, work| endpoint.on_closed(work));
+        }
+    }
+
+    /// Lets go of the queue pairs, which hold the member alive.
+    pub fn close(&mut self) {
+        self.sessions.clear();
+        self.pairs.cache.fill(None);
+    }
+}

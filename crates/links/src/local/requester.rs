@@ -1,0 +1,371 @@
+//! Sends a queue pair's requests, each by the best tier.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use ghostnic_host::mapping::span_of;
+use ghostnic_proto::Retries;
+use ghostnic_verbs::link::{Endpoint, Request, Work};
+use ghostnic_verbs::{Cause, SendFlags, State, Transport};
+use ghostnic_wire::Psn;
+
+use super::endpoint::LocalEndpoint;
+use super::outbound::{Attempt, Outbound, Ticket, Unsent};
+use super::packet::{FRAGMENT, LARGE, Marks, Packet, Reference, STRIDE, put_words};
+
+/// How long datagrams wait for a peer that takes nothing, like a switch's head-of-queue lifetime.
+const DATAGRAM_LIFETIME: Duration = Duration::from_secs(1);
+
+/// Microseconds that a polling peer gets before its thread is kicked. The target of a one-sided request has no
+/// reason to go on polling, whereas a receiver has.
+const ONE_SIDED_PATIENCE: u16 = 3;
+const TWO_SIDED_PATIENCE: u16 = 50;
+
+/// Why nothing is being sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Pause {
+    #[default]
+    None,
+    /// The next request needs earlier ones to finish.
+    ForEarlier,
+    ForRoom,
+    /// Until the timer, if there is one.
+    BeforeRetry,
+    BeforeFailing(Cause),
+}
+
+#[derive(Default)]
+pub struct Requester {
+    /// Of the current [`Attempt`]; 0 unless the queue pair is ready to send.
+    pub generation: u32,
+    /// The index of the request to be sent next, and how much of it has gone.
+    pub next: u64,
+    offset: u32,
+    pub next_psn: Psn,
+    /// Of the oldest unfinished request.
+    pub oldest_psn: Psn,
+    /// Unfinished reads and atomics, and how much the oldest has fetched.
+    pub fetching: u32,
+    pub fetched: u32,
+    /// One more than the index of the last request that takes a receive.
+    after_two_sided: u64,
+    /// The request whose references the responder could not follow.
+    pub by_copy: Option<u64>,
+    /// The unreliable request that must finish before another starts, since it may have to be sent again.
+    referring: Option<u64>,
+    pub retries: Retries,
+    pub pause: Pause,
+    /// What the channel had settled when the timer for waiting datagrams was set.
+    pub settled_at_timer: Option<u32>,
+}
+
+impl Requester {
+    #[inline]
+    pub fn start_at(&mut self, psn: Psn) {
+        (self.next_psn, self.oldest_psn) = (psn, psn);
+    }
+
+    #[inline]
+    pub fn is_running(&self) -> bool {
+        self.generation != 0
+    }
+}
+
+/// What became of one try at a request.
+enum Step {
+    /// All of it is in the ring.
+    Sent,
+    /// It needs no acknowledgement.
+    Done,
+    Pause(Pause),
+    Failed(Cause),
+    /// Nobody is there.
+    Lost(Cause),
+}
+
+impl LocalEndpoint {
+    #[inline]
+    fn attempt(&self, work: &Work) -> Attempt {
+        Attempt { queue_pair: work.number(), generation: self.requester.generation }
+    }
+
+    /// Starts a new attempt at the oldest unfinished request, or none if the queue pair is not ready to send.
+    pub fn rewind(&mut self, work: &Work) {
+        self.set_pause(Pause::None);
+        let running = work.state() == State::ReadyToSend;
+        let Requester { oldest_psn, retries, .. } = self.requester;
+        self.requester = Requester {
+            generation: if running { self.core.next_generation() } else { 0 },
+            next: work.oldest_request(),
+            retries: if running { retries } else { Retries::default() },
+            ..Requester::default()
+        };
+        self.requester.start_at(oldest_psn);
+        self.card().generation.store(self.requester.generation, SeqCst);
+    }
+
+    #[inline]
+    pub fn set_pause(&mut self, pause: Pause) {
+        let needs_acknowledgements = |pause| matches!(pause, Pause::ForEarlier | Pause::ForRoom);
+        let before = std::mem::replace(&mut self.requester.pause, pause);
+        match (needs_acknowledgements(before), needs_acknowledgements(pause)) {
+            (false, true) => self.core.begin_stall(),
+            (true, false) => self.core.end_stall(),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    pub fn send_queued(&mut self, work: &mut Work) {
+        if !matches!(self.requester.pause, Pause::None | Pause::ForEarlier) {
+            return;
+        }
+        let pause = loop {
+            // Requests that went directly never entered the queue.
+            let index = self.requester.next.max(work.oldest_request());
+            self.requester.next = index;
+            let Some(request) = work.request(index) else { break Pause::None };
+            let is_oldest = index == work.oldest_request();
+            match self.step(work, &request, is_oldest) {
+                Step::Sent => self.requester.next += 1,
+                Step::Pause(pause) => break pause,
+                _ if !is_oldest => break Pause::ForEarlier,
+                Step::Lost(cause) if work.transport() == Transport::Reliable => {
+                    return self.after_silence(work, cause);
+                }
+                Step::Done | Step::Lost(_) => {
+                    self.requester.offset = 0;
+                    self.requester.oldest_psn = self.requester.next_psn;
+                    work.complete_request();
+                }
+                Step::Failed(cause) => work.fail_request(cause),
+            }
+        };
+        self.set_pause(pause);
+        if work.state() != State::ReadyToSend {
+            self.follow(work);
+        }
+    }
+
+    #[inline]
+    fn step(&mut self, work: &Work, request: &Request<'_>, is_oldest: bool) -> Step {
+        if self.requester.offset == 0
+            && let Some(step) = self.begin(work, request, is_oldest)
+        {
+            return step;
+        }
+        let mut packet = self.packet(work, request);
+        let Some((peer, outbound)) =
+            self.route.as_ref().and_then(|route| Some((&route.peer, route.peer.outbound.get()?)))
+        else {
+            return Step::Lost(Cause::PeerGone);
+        };
+        let mut referred = false;
+        let outcome = loop {
+            match self.send_fragment(work, request, outbound, &packet) {
+                Ok((length, by_reference)) => {
+                    referred |= by_reference;
+                    packet.offset += length;
+                    peer.ring();
+                    if packet.offset == request.length {
+                        break Ok(());
+                    }
+                }
+                Err(unsent) => break Err(unsent),
+            }
+        };
+        let requester = &mut self.requester;
+        if referred && work.transport() == Transport::Unreliable {
+            requester.referring = Some(requester.next);
+        }
+        if let Err(unsent) = outcome {
+            requester.offset = packet.offset;
+            return self.after_unsent(work, unsent);
+        }
+        requester.offset = 0;
+        requester.next_psn = requester.next_psn.after(packet.mtu.packets(request.length));
+        requester.fetching += u32::from(packet.opcode.fetches());
+        if packet.opcode.takes_receive() {
+            requester.after_two_sided = requester.next + 1;
+        }
+        if work.transport() == Transport::Datagram { Step::Done } else { Step::Sent }
+    }
+
+    /// Decides about a request of which nothing has gone yet. `None` sends it through the ring.
+    #[inline]
+    fn begin(&mut self, work: &Work, request: &Request<'_>, is_oldest: bool) -> Option<Step> {
+        let oldest = work.oldest_request();
+        match work.may_start(request, self.requester.fetching) {
+            Err(cause) => return Some(Step::Failed(cause)),
+            Ok(true) if self.requester.referring.is_none_or(|index| index < oldest) => {}
+            Ok(_) => return Some(Step::Pause(Pause::ForEarlier)),
+        }
+        let found = match request.datagram {
+            Some(datagram) => self.find_route(&datagram.path, datagram.queue_pair),
+            // What is in flight belongs to the old channel, so only the oldest request may look for a new one.
+            None if is_oldest && self.route.as_ref().is_none_or(|route| route.peer.is_gone()) => {
+                self.find_route(&work.attributes().path, work.attributes().peer_queue_pair)
+            }
+            None => Ok(()),
+        };
+        if let Err(cause) = found {
+            return Some(
+                request
+                    .buffers
+                    .check(request.length as usize)
+                    .map_or_else(Step::Failed, |()| Step::Lost(cause)),
+            );
+        }
+        if request.operation.opcode.takes_receive() {
+            return None;
+        }
+        if is_oldest {
+            return self
+                .go_direct(work, request)
+                .map(|outcome| outcome.map_or_else(Step::Failed, |()| Step::Done));
+        }
+        // Waiting lets a stream return to direct copies. Behind a send, the ring is sooner for a small request.
+        let worth_waiting = self.requester.after_two_sided <= oldest || request.length as usize >= LARGE;
+        (worth_waiting && self.route.as_mut()?.plan(self.needed_terms, request).is_some())
+            .then_some(Step::Pause(Pause::ForEarlier))
+    }
+
+    #[inline]
+    fn packet(&self, work: &Work, request: &Request<'_>) -> Packet {
+        let (attributes, operation) = (work.attributes(), request.operation);
+        let mut packet = Packet {
+            destination: attributes.peer_queue_pair,
+            source: work.number(),
+            opcode: operation.opcode,
+            transport: work.transport(),
+            mtu: attributes.path_mtu,
+            marks: if request.flags.contains(SendFlags::SOLICITED) {
+                Marks::SOLICITED
+            } else {
+                Marks::empty()
+            },
+            service_level: attributes.path.service_level,
+            psn: self.requester.next_psn,
+            length: request.length,
+            offset: self.requester.offset,
+            immediate: operation.immediate,
+            key: operation.remote_key,
+            address: operation.remote_address,
+        };
+        if let Some(datagram) = request.datagram {
+            (packet.destination, packet.key) = (datagram.queue_pair, datagram.qkey);
+            (packet.mtu, packet.service_level) =
+                (self.core.adapter.description.port.mtu, datagram.path.service_level);
+            packet.marks.set(Marks::GLOBAL, datagram.path.global.is_some());
+            packet.address = datagram.path.global.as_ref().map_or(0, Packet::route);
+        }
+        packet
+    }
+
+    /// Sends one record. Returns how much of the message it stands for, and whether it is a reference.
+    #[inline]
+    fn send_fragment(
+        &self,
+        work: &Work,
+        request: &Request<'_>,
+        outbound: &Outbound,
+        packet: &Packet,
+    ) -> Result<(u32, bool), Unsent> {
+        let (opcode, offset, rest) =
+            (packet.opcode, packet.offset as usize, (packet.length - packet.offset) as usize);
+        let ticket = |length: usize| Ticket {
+            attempt: self.attempt(work),
+            request: self.requester.next as u32,
+            completes: length == rest && !opcode.fetches() && packet.transport != Transport::Datagram,
+            // A microsecond for each kibibyte is slower than any tier.
+            patience: (length.min(STRIDE) / 1024) as u16
+                + if opcode.takes_receive() { TWO_SIDED_PATIENCE } else { ONE_SIDED_PATIENCE },
+        };
+        if opcode.fetches() {
+            outbound.send(ticket(rest), packet.emit(), 16, |payload| {
+                put_words(payload, [request.operation.compare_add, request.operation.swap]);
+                Ok(())
+            })?;
+            return Ok((packet.length, false));
+        }
+        if rest >= LARGE
+            && let Some(reference) = self.reference(request, outbound, offset).map_err(Unsent::Local)?
+        {
+            let header = Packet { marks: packet.marks | Marks::REFERENCE, ..*packet }.emit();
+            outbound.send(ticket(reference.length as usize), header, 24, |payload| {
+                put_words(payload, reference.emit());
+                Ok(())
+            })?;
+            return Ok((reference.length, true));
+        }
+        let length = rest.min(FRAGMENT);
+        let gather = |payload: &[_]| request.buffers.gather(offset, span_of(payload).take(length));
+        outbound.send(ticket(length), packet.emit(), length, gather)?;
+        Ok((length as u32, false))
+    }
+
+    /// A reference to the bytes at `offset`, if they are many and the responder can reach them.
+    fn reference(
+        &self,
+        request: &Request<'_>,
+        outbound: &Outbound,
+        offset: usize,
+    ) -> Result<Option<Reference>, Cause> {
+        let piece = request.buffers.piece_at(offset)?;
+        let (address, mut length) = (piece.span.address() as u64, piece.span.len().min(STRIDE));
+        let region = piece.key.and_then(|key| self.core.page.shared.region(key).read(key));
+        let Some(region) =
+            region.filter(|_| length >= LARGE && self.requester.by_copy != Some(self.requester.next))
+        else {
+            return Ok(None);
+        };
+        let maps = outbound.channel.responder_maps.load(Relaxed) != 0;
+        if outbound.channel.responder_pulls.load(Relaxed) == 0 {
+            let window = region.window_at(address).filter(|_| maps);
+            length = length.min(window.map_or(0, |(index, within)| region.windows[index].length - within));
+        }
+        if maps {
+            self.core.regions.note_large_send(&region, length.max(FRAGMENT));
+        }
+        let (key, card, generation) = (region.key, self.index as u32, self.requester.generation);
+        Ok((length != 0).then_some(Reference { address, length: length as u32, key, card, generation }))
+    }
+
+    #[cold]
+    fn after_unsent(&mut self, work: &Work, unsent: Unsent) -> Step {
+        let attempt = self.attempt(work);
+        let (outbound, is_datagram) = (
+            self.route.as_ref().and_then(|route| route.peer.outbound.get()),
+            work.transport() == Transport::Datagram,
+        );
+        match (unsent, outbound) {
+            (Unsent::Local(cause), _) => Step::Failed(cause),
+            (Unsent::Full, Some(outbound)) if is_datagram && outbound.is_stuck() => Step::Done,
+            (Unsent::Full, Some(outbound)) if outbound.wait_for_room(attempt) => {
+                if is_datagram && self.requester.settled_at_timer.is_none() {
+                    self.requester.settled_at_timer = Some(outbound.settled());
+                    self.core.timers.set(DATAGRAM_LIFETIME, attempt);
+                }
+                Step::Pause(Pause::ForRoom)
+            }
+            _ => Step::Lost(Cause::PeerGone),
+        }
+    }
+
+    /// The timer for waiting datagrams has run out.
+    pub fn check_waiting_datagrams(&mut self, work: &mut Work) {
+        let before = self.requester.settled_at_timer.take();
+        let Some(outbound) = self.route.as_ref().and_then(|route| route.peer.outbound.get()) else { return };
+        if self.requester.pause != Pause::ForRoom {
+            return;
+        }
+        if before == Some(outbound.settled()) {
+            outbound.mark_stuck();
+            self.rewind(work);
+            self.send_queued(work);
+        } else {
+            self.requester.settled_at_timer = Some(outbound.settled());
+            self.core.timers.set(DATAGRAM_LIFETIME, self.attempt(work));
+        }
+    }
+}

@@ -1,0 +1,375 @@
+//! Serves the requests on a peer's channel to us.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::fence;
+use std::time::{Duration, Instant};
+
+use ghostnic_host::counters::Counter;
+use ghostnic_host::foreign::Span;
+use ghostnic_host::mapping::span_of;
+use ghostnic_host::ring::{Consumer, Corrupt, Producer, Record};
+use ghostnic_verbs::link::{Arrival, Endpoint, Halves, Origin, Target, Work};
+use ghostnic_verbs::{Gid, Operation, Refusal, State, Transport};
+
+use super::endpoint::LocalEndpoint;
+use super::packet::{ANSWER_SLOTS, Answer, Channel, FRAGMENT, Marks, Packet, Reference, get_words};
+use super::pump::{Effort, Pairs};
+use super::reach::{Remote, View};
+
+/// One visit ends after this much, so that a poller gets to post new receives and other peers get their turn.
+const RECORDS_PER_VISIT: u32 = 16;
+const BYTES_PER_VISIT: usize = 256 * 1024;
+
+/// A receiver with this many unpolled completions has fallen behind, rather than run out of receives.
+///
+/// A card's receiver rarely does, since it has a core of its own. Ours can lose its core to the sender, so an
+/// unreliable message then waits a while, as it would in a congested switch.
+const FALLEN_BEHIND: usize = 32;
+const LONGEST_HOLD: Duration = Duration::from_millis(250);
+
+/// Why a record was not accepted.
+enum Stop {
+    Refused(Refusal),
+    /// Its reference leads nowhere.
+    Resend,
+    /// It stays in the ring for now.
+    Later,
+    Corrupt,
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<Corrupt> for Stop {
+    fn from(_: Corrupt) -> Self {
+        Self::Corrupt
+    }
+}
+
+#[derive(Default)]
+pub struct Responder {
+    requests: Consumer,
+    answers: Producer<ANSWER_SLOTS>,
+    /// How much of the first record, if it is a read, has been answered.
+    answered: u32,
+    held_since: Option<Instant>,
+    /// The peer's region that a reference last led to.
+    remote: Option<Remote>,
+}
+
+/// One record, with the channel that it is in.
+struct Visit<'a> {
+    view: &'a View,
+    channel: &'a Channel,
+    record: &'a Record<'a>,
+    packet: Packet,
+}
+
+impl Responder {
+    #[inline]
+    pub fn serve(
+        &mut self,
+        view: &View,
+        channel: &Channel,
+        pairs: &mut Pairs,
+        effort: &mut Effort,
+    ) -> Result<(), Corrupt> {
+        let (start, first_answer, bytes_before) =
+            (self.requests.position(), self.answers.position(), effort.bytes);
+        while self.requests.position().wrapping_sub(start) < RECORDS_PER_VISIT
+            && effort.bytes - bytes_before < BYTES_PER_VISIT
+            && let Some(record) = self.requests.peek(&channel.requests)?
+            && self.has_room(channel, 8)?
+        {
+            let visit = Visit { view, channel, record: &record, packet: Packet::parse(record.header)? };
+            let outcome = match pairs.get(visit.packet.destination) {
+                Some(pair) => {
+                    let Halves { work, endpoint } = &mut *pair.lock();
+                    self.deliver(&visit, endpoint, work, effort)
+                }
+                None => Err(Stop::Refused(Refusal::NoSuchQueuePair)),
+            };
+            match outcome {
+                Ok(()) => {}
+                Err(Stop::Later) => break,
+                Err(Stop::Corrupt) => return Err(Corrupt),
+                Err(Stop::Resend) => self.turn_down(&visit, Some(Answer::Resend)),
+                Err(Stop::Refused(refusal)) => self.refuse(&visit, refusal),
+            }
+            effort.records += 1;
+        }
+        if self.requests.position() != start {
+            self.requests.confirm(&channel.requests);
+        }
+        if self.answers.position() != first_answer {
+            effort.records += 1;
+            view.bell.ring(&view.page.attention);
+        } else if self.requests.position() != start {
+            view.bell.acknowledge(&view.page.attention);
+        }
+        Ok(())
+    }
+
+    /// Whether an answer of `length` bytes fits. If not, the peer rings once it has made room.
+    #[inline]
+    fn has_room(&mut self, channel: &Channel, length: usize) -> Result<bool, Corrupt> {
+        for last_try in [false, true] {
+            if self.answers.reserve(&channel.answers, length).is_some() {
+                return Ok(true);
+            }
+            if last_try {
+                channel.responder_waits.store(1, SeqCst);
+                fence(SeqCst);
+            }
+            self.answers.release(channel.answers.consumed())?;
+        }
+        Ok(self.answers.reserve(&channel.answers, length).is_some())
+    }
+
+    /// Sends an answer to the first record, for which there is room.
+    fn answer(&mut self, channel: &Channel, answer: Answer, data: Span) {
+        if let Some(payload) = self.answers.reserve(&channel.answers, data.len()) {
+            span_of(payload).copy_from(data);
+            self.answers.publish(&channel.answers, answer.emit(self.requests.position()), data.len());
+        }
+    }
+
+    #[inline]
+    fn consume(&mut self, visit: &Visit<'_>) {
+        self.requests.advance(visit.record);
+        (self.answered, self.held_since) = (0, None);
+    }
+
+    #[cold]
+    fn turn_down(&mut self, visit: &Visit<'_>, answer: Option<Answer>) {
+        if let Some(answer) = answer {
+            self.answer(visit.channel, answer, Span::EMPTY);
+        }
+        self.consume(visit);
+    }
+
+    fn refuse(&mut self, visit: &Visit<'_>, refusal: Refusal) {
+        self.turn_down(
+            visit,
+            (visit.packet.transport == Transport::Reliable).then_some(Answer::Refused(refusal)),
+        );
+    }
+
+    #[inline]
+    fn deliver(
+        &mut self,
+        visit: &Visit<'_>,
+        endpoint: &mut LocalEndpoint,
+        work: &mut Work,
+        effort: &mut Effort,
+    ) -> Result<(), Stop> {
+        let packet = &visit.packet;
+        let [compare_add, swap] =
+            if packet.opcode.is_atomic() { get_words(visit.record.payload)? } else { [0; 2] };
+        let routing_header =
+            packet.marks.contains(Marks::GLOBAL).then(|| routing_header(visit, endpoint)).transpose()?;
+        let Packet { opcode, immediate, key, address, transport, service_level, .. } = *packet;
+        let arrival = Arrival {
+            operation: Operation {
+                opcode,
+                immediate,
+                remote_key: key,
+                remote_address: address,
+                compare_add,
+                swap,
+            },
+            length: packet.length,
+            solicited: packet.marks.contains(Marks::SOLICITED),
+            origin: Origin { transport, queue_pair: packet.source, lid: visit.view.lid, service_level },
+            qkey: key,
+            routing_header: routing_header.as_ref(),
+        };
+        let end = match self.transfer(visit, &arrival, endpoint, work, effort) {
+            Ok(end) => end,
+            Err(Stop::Refused(refusal)) => {
+                return self.hold_or_refuse(visit, refusal, endpoint, work, effort);
+            }
+            Err(stop) => return Err(stop),
+        };
+        self.consume(visit);
+        effort.one_sided |= !opcode.takes_receive();
+        if end != packet.length {
+            endpoint.reassembly.continue_at(packet.psn, end);
+            return Ok(());
+        }
+        endpoint.reassembly.end();
+        endpoint.gave_up_holding = false;
+        endpoint
+            .card()
+            .expected_psn
+            .store(packet.psn.after(packet.mtu.packets(packet.length)).get(), Relaxed);
+        if !effort.by_poller {
+            // The program may exit as soon as it sees the completion, and the acknowledgement must not be lost.
+            self.requests.confirm(&visit.channel.requests);
+        }
+        let was_established = work.is_established();
+        work.accept(&arrival);
+        if !was_established || work.state() == State::Error {
+            endpoint.follow(work);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn hold_or_refuse(
+        &mut self,
+        visit: &Visit<'_>,
+        refusal: Refusal,
+        endpoint: &mut LocalEndpoint,
+        work: &mut Work,
+        effort: &mut Effort,
+    ) -> Result<(), Stop> {
+        if matches!(refusal, Refusal::NoReceive { .. })
+            && work.transport() != Transport::Reliable
+            && work.unpolled_receives() >= FALLEN_BEHIND
+            && !endpoint.gave_up_holding
+        {
+            endpoint.gave_up_holding =
+                self.held_since.get_or_insert_with(Instant::now).elapsed() > LONGEST_HOLD;
+            if !endpoint.gave_up_holding {
+                effort.holding = true;
+                return Err(Stop::Later);
+            }
+        }
+        // The answer goes first, since the program may exit as soon as it sees the consequences.
+        self.refuse(visit, refusal);
+        work.refuse(refusal);
+        if work.state() == State::Error {
+            endpoint.follow(work);
+        }
+        Ok(())
+    }
+
+    /// Checks a record and moves its bytes. Returns where in the message it ends.
+    #[inline]
+    fn transfer(
+        &mut self,
+        visit: &Visit<'_>,
+        arrival: &Arrival<'_>,
+        endpoint: &LocalEndpoint,
+        work: &Work,
+        effort: &mut Effort,
+    ) -> Result<u32, Stop> {
+        let packet = &visit.packet;
+        work.admit(arrival)?;
+        let expected = endpoint.expected_psn();
+        let reliable = packet.transport == Transport::Reliable;
+        if !endpoint.reassembly.accepts(packet.psn, packet.offset, reliable.then_some(expected)) {
+            return Err(Refusal::Sequence { expected: expected.get() }.into());
+        }
+        // Only a message that fits in one packet of either size looks the same to both sides.
+        let mtu = work.attributes().path_mtu;
+        if packet.mtu != mtu
+            && packet.transport != Transport::Datagram
+            && packet.length > packet.mtu.min(mtu).bytes()
+        {
+            return Err(Refusal::OtherMtu.into());
+        }
+        if packet.length > endpoint.core.adapter.description.limits.message_bytes {
+            return Err(Stop::Corrupt);
+        }
+        let target = work.target(arrival)?;
+        if packet.opcode.fetches() {
+            let Target::Region(memory) = target else { return Err(Stop::Corrupt) };
+            return self.answer_fetch(visit, &arrival.operation, memory, effort).map(|()| packet.length);
+        }
+        let reference = packet
+            .marks
+            .contains(Marks::REFERENCE)
+            .then(|| Reference::parse(visit.record.payload))
+            .transpose()?;
+        let length = reference.map_or(visit.record.length as u32, |reference| reference.length);
+        let end = packet.offset.checked_add(length).filter(|&end| end <= packet.length).ok_or(Corrupt)?;
+        match reference {
+            Some(reference) => self.follow_reference(visit, &reference, &target, work)?,
+            None => {
+                let bytes = visit.record.bytes();
+                target.walk(packet.offset as usize, bytes.len(), |span, done| {
+                    span.copy_from(bytes.skip(done))
+                })?;
+                work.tally().add(Counter::RingBytes, length.into());
+            }
+        }
+        effort.bytes += length as usize;
+        Ok(end)
+    }
+
+    fn answer_fetch(
+        &mut self,
+        visit: &Visit<'_>,
+        operation: &Operation,
+        memory: Span,
+        effort: &mut Effort,
+    ) -> Result<(), Stop> {
+        if operation.opcode.is_atomic() {
+            // A region's address and its iova are aligned alike, unless it is zero-based.
+            let before = memory.with_word(|word| operation.apply_atomic(word)).ok_or(Refusal::Misaligned)?;
+            Span::reading(&before.to_ne_bytes(), |before| {
+                self.answer(visit.channel, Answer::Data { offset: 0 }, before)
+            });
+            return Ok(());
+        }
+        for _ in 0..BYTES_PER_VISIT / FRAGMENT {
+            let part = memory.skip(self.answered as usize).take(FRAGMENT);
+            if !self.has_room(visit.channel, part.len())? {
+                break;
+            }
+            self.answer(visit.channel, Answer::Data { offset: self.answered }, part);
+            self.answered += part.len() as u32;
+            effort.bytes += part.len();
+            if self.answered as usize >= memory.len() {
+                return Ok(());
+            }
+        }
+        Err(Stop::Later)
+    }
+
+    /// Copies from the requester's region, which must stay registered and posted throughout.
+    fn follow_reference(
+        &mut self,
+        visit: &Visit<'_>,
+        reference: &Reference,
+        target: &Target<'_>,
+        work: &Work,
+    ) -> Result<(), Stop> {
+        let view = visit.view;
+        let card = view.page.pairs.get(reference.card as usize).ok_or(Corrupt)?;
+        let remote = view.region(reference.key, &mut self.remote).ok_or(Stop::Resend)?;
+        let stands = || {
+            card.generation.load(SeqCst) == reference.generation
+                && view.is_current(remote)
+                && view.page.pulse.is_alive()
+        };
+        let mut copied = stands();
+        target.walk(visit.packet.offset as usize, reference.length as usize, |span, done| {
+            copied =
+                copied && view.read(remote, reference.address.wrapping_add(done as u64), span, work.tally());
+        })?;
+        fence(Acquire);
+        if copied && stands() {
+            return Ok(());
+        }
+        visit.channel.responder_pulls.store(view.can_pull().into(), Relaxed);
+        Err(Stop::Resend)
+    }
+}
+
+fn routing_header(visit: &Visit<'_>, endpoint: &LocalEndpoint) -> Result<[u8; 40], Corrupt> {
+    let (packet, member) = (&visit.packet, &endpoint.core.member);
+    if packet.transport != Transport::Datagram || packet.length > packet.mtu.bytes() {
+        return Err(Corrupt);
+    }
+    let [source, destination] =
+        [visit.view.lid, member.lid].map(|lid| Gid::link_local(member.fabric.guid(lid)).0);
+    Ok(packet
+        .routing_header(source, destination)
+        .emit_for_datagram(packet.length as u16, packet.opcode.has_immediate()))
+}

@@ -1,0 +1,10 @@
+//! Protocol state machines, with no socket, clock or thread.
+//! Internal to ghostnic: nothing here is a stable interface.
+
+#![forbid(unsafe_code)]
+
+mod retry;
+mod sequence;
+
+pub use retry::{Retries, Verdict};
+pub use sequence::Reassembly;

@@ -1,0 +1,9 @@
+//! Packet formats. Internal to ghostnic: nothing here is a stable interface.
+
+#![forbid(unsafe_code)]
+
+mod grh;
+mod psn;
+
+pub use grh::Grh;
+pub use psn::Psn;
