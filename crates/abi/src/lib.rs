@@ -3,6 +3,13 @@
 //! This crate translates C structs and calls, and holds no rule of the verbs. Internal to ghostnic: its C symbols
 //! are a stable interface, and its Rust items are not.
 
+mod c;
+mod cast;
 mod exports;
+mod files;
 mod guard;
+mod names;
+mod per_process;
+mod rates;
 mod unsupported;
+mod verbs;

@@ -6,17 +6,23 @@ use std::ffi::{c_int, c_void};
 
 use crate::guard::{self, Errno};
 
-const UNSUPPORTED: Errno = Errno(libc::EOPNOTSUPP);
-
 pub extern "C" fn null() -> *mut c_void {
-    guard::or_null(|| Err(UNSUPPORTED))
+    guard::or_null(|| Err(Errno::UNSUPPORTED))
 }
 
 pub extern "C" fn errno() -> c_int {
-    guard::or_errno(|| Err(UNSUPPORTED))
+    guard::or_errno(|| Err(Errno::UNSUPPORTED))
 }
 
 /// As wide as a register, so that it reads as -1 whether the caller expects an `int` or an `ssize_t`.
 pub extern "C" fn minus_one() -> isize {
-    guard::or(-1, || Err(UNSUPPORTED))
+    guard::or(-1, || Err(Errno::UNSUPPORTED))
+}
+
+pub extern "C" fn minus_errno() -> c_int {
+    guard::or_else(|errno| -errno, || Err(Errno::UNSUPPORTED))
+}
+
+pub extern "C" fn nothing() {
+    Errno::UNSUPPORTED.set();
 }

@@ -12,7 +12,10 @@
 //! The macro works at the top level of any module, after `use crate::exports::export`. A version must be listed in
 //! `versions.txt`, or the link fails.
 
+mod ibumad;
 mod ibverbs;
+mod providers;
+mod rdmacm;
 
 /// Exports functions under C names, with a symbol version or without.
 macro_rules! export {

@@ -1,0 +1,221 @@
+//! Every conversion between a C pointer and something of Rust's.
+//!
+//! A null pointer is EINVAL. Beyond that, each function trusts its pointer as libibverbs does.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_char};
+use std::mem::offset_of;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use ghostnic_host::fork::Birth;
+
+use crate::c::{ibv_context, verbs_context};
+use crate::guard::{Errno, Result};
+
+/// What a forked child gets when it uses its parent's object for more than a query or destruction.
+const INHERITED: Errno = Errno(libc::EACCES);
+
+/// A C struct that we allocate, with a Rust value behind it that programs do not see.
+pub trait Handle: Sized {
+    type Hidden: Send + Sync;
+}
+
+#[repr(C)]
+struct Object<H: Handle> {
+    /// Programs read and write this at will, so no reference to the whole object is ever made.
+    visible: H,
+    /// `None` once the object's context has closed.
+    hidden: Option<H::Hidden>,
+    birth: Birth,
+    /// Null for a context.
+    siblings: *const Children,
+    serial: u64,
+}
+
+/// The objects of a context, oldest first. Closing the context ends them, as the kernel does.
+#[derive(Default)]
+pub struct Children(Mutex<BTreeMap<u64, Child>>);
+
+struct Child {
+    address: usize,
+    end: unsafe fn(usize),
+}
+
+impl Children {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<u64, Child>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Drops what is behind each object. As in rdma-core, the structs that the program still points to remain.
+    ///
+    /// # Safety
+    /// No call is using any of the objects.
+    pub unsafe fn end_all(&self) {
+        for child in std::mem::take(&mut *self.lock()).into_values().rev() {
+            // SAFETY: an object leaves the list before it is freed, and the caller vouches that it is idle.
+            unsafe { (child.end)(child.address) };
+        }
+    }
+}
+
+unsafe fn end<H: Handle>(address: usize) {
+    // SAFETY: `create` paired this function with the address of an `Object<H>`, which is idle.
+    unsafe { (*(address as *mut Object<H>)).hidden = None };
+}
+
+/// Allocates an object. `make` is told its address, which the verbs keep as the tag of its events.
+pub fn create<H: Handle>(
+    siblings: Option<&Children>,
+    make: impl FnOnce(u64) -> Result<(H, H::Hidden)>,
+) -> Result<*mut H> {
+    let room = Box::<Object<H>>::new_uninit();
+    let (visible, hidden) = make(room.as_ptr() as u64)?;
+    let mut list = siblings.map(Children::lock);
+    let serial = list.as_ref().and_then(|list| list.last_key_value()).map_or(0, |(last, _)| last + 1);
+    let siblings = siblings.map_or(std::ptr::null(), std::ptr::from_ref);
+    let object = Object { visible, hidden: Some(hidden), birth: Birth::now(), siblings, serial };
+    let object = Box::into_raw(Box::write(room, object));
+    if let Some(list) = &mut list {
+        list.insert(serial, Child { address: object as usize, end: end::<H> });
+    }
+    Ok(object.cast())
+}
+
+/// Frees an object, unless `retire` refuses.
+///
+/// # Safety
+/// `handle` is null or came from [`create`]. Once `retire` has succeeded, nothing else uses it.
+pub unsafe fn destroy<H: Handle>(
+    handle: *mut H,
+    retire: impl FnOnce(&H::Hidden) -> Result<()>,
+) -> Result<()> {
+    // SAFETY: by the caller's promise.
+    retire(unsafe { hidden_even_if_inherited(handle) }?)?;
+    // SAFETY: `create` boxed the object, and the caller gives it up.
+    let object = unsafe { Box::from_raw(handle.cast::<Object<H>>()) };
+    // In a forked child, a thread of the parent may have held the list's lock.
+    if !object.birth.is_inherited() {
+        // SAFETY: the object was still alive, so its context, which holds the list, is open.
+        if let Some(siblings) = unsafe { object.siblings.as_ref() } {
+            siblings.lock().remove(&object.serial);
+        }
+    }
+    Ok(())
+}
+
+/// What is behind a handle that this process made.
+///
+/// # Safety
+/// `handle` is null, or came from [`create`] and is not destroyed during `'a`.
+#[inline(always)]
+pub unsafe fn hidden<'a, H: Handle>(handle: *mut H) -> Result<&'a H::Hidden> {
+    // SAFETY: by the caller's promise.
+    let hidden = unsafe { hidden_even_if_inherited(handle) }?;
+    // SAFETY: the handle is not null, so it starts an `Object<H>`.
+    if unsafe { (*handle.cast::<Object<H>>()).birth }.is_inherited() { Err(INHERITED) } else { Ok(hidden) }
+}
+
+/// # Safety
+/// As for [`hidden`].
+#[inline(always)]
+pub unsafe fn hidden_even_if_inherited<'a, H: Handle>(handle: *mut H) -> Result<&'a H::Hidden> {
+    if handle.is_null() {
+        return Err(Errno::INVALID);
+    }
+    // SAFETY: the handle starts an `Object<H>`, whose hidden part changes only while no call uses it.
+    unsafe { &(*handle.cast::<Object<H>>()).hidden }.as_ref().ok_or(Errno::INVALID)
+}
+
+/// The struct that we allocated around a context.
+pub fn extended(context: *mut ibv_context) -> *mut verbs_context {
+    if context.is_null() { context } else { context.wrapping_byte_sub(offset_of!(verbs_context, context)) }
+        .cast()
+}
+
+/// The part of a context that programs hold.
+pub fn basic(context: *mut verbs_context) -> *mut ibv_context {
+    context.wrapping_byte_add(offset_of!(verbs_context, context)).cast()
+}
+
+/// # Safety
+/// `pointer` is null, or points to a `T` that does not change during `'a`.
+#[inline(always)]
+pub unsafe fn input<'a, T>(pointer: *const T) -> Result<&'a T> {
+    // SAFETY: by the caller's promise.
+    unsafe { pointer.as_ref() }.ok_or(Errno::INVALID)
+}
+
+/// # Safety
+/// `pointer` is null, or has room for a `T`.
+#[inline(always)]
+pub unsafe fn output<T>(pointer: *mut T, value: T) -> Result<()> {
+    if pointer.is_null() {
+        return Err(Errno::INVALID);
+    }
+    // SAFETY: by the caller's promise.
+    unsafe { pointer.write(value) };
+    Ok(())
+}
+
+/// Fills the caller's version of a struct that grows with rdma-core: fields that we do not know become zero.
+///
+/// # Safety
+/// `pointer` is null, or has room for `size` bytes.
+pub unsafe fn output_sized<T>(pointer: *mut T, size: usize, value: &T) -> Result<()> {
+    if pointer.is_null() {
+        return Err(Errno::INVALID);
+    }
+    let bytes = pointer.cast::<u8>();
+    // SAFETY: neither write exceeds `size`, and the copy stays within `value`.
+    unsafe {
+        bytes.write_bytes(0, size);
+        bytes.copy_from_nonoverlapping(std::ptr::from_ref(value).cast(), size.min(size_of::<T>()));
+    }
+    Ok(())
+}
+
+/// An array, whose pointer may be anything when it is empty.
+///
+/// # Safety
+/// `pointer` is null, or points to `length` elements that do not change during `'a`.
+#[inline(always)]
+pub unsafe fn slice<'a, T>(pointer: *const T, length: usize) -> Result<&'a [T]> {
+    match length {
+        0 => Ok(&[]),
+        _ if pointer.is_null() => Err(Errno::INVALID),
+        // SAFETY: by the caller's promise.
+        _ => Ok(unsafe { std::slice::from_raw_parts(pointer, length) }),
+    }
+}
+
+/// # Safety
+/// `pointer` is null, or points to `length` elements that nothing else uses during `'a`.
+#[inline(always)]
+pub unsafe fn slice_mut<'a, T>(pointer: *mut T, length: usize) -> Result<&'a mut [T]> {
+    match length {
+        0 => Ok(&mut []),
+        _ if pointer.is_null() => Err(Errno::INVALID),
+        // SAFETY: by the caller's promise.
+        _ => Ok(unsafe { std::slice::from_raw_parts_mut(pointer, length) }),
+    }
+}
+
+/// # Safety
+/// `pointer` is null, or points to a C string that does not change during `'a`.
+pub unsafe fn string<'a>(pointer: *const c_char) -> Result<&'a CStr> {
+    // SAFETY: by the caller's promise.
+    if pointer.is_null() { Err(Errno::INVALID) } else { Ok(unsafe { CStr::from_ptr(pointer) }) }
+}
+
+/// A size, count or index that C passes as a signed or wider number.
+#[inline(always)]
+pub fn number<T: TryFrom<U>, U>(value: U) -> Result<T> {
+    T::try_from(value).map_err(|_| Errno::INVALID)
+}
+
+/// `text` as a C string in a field of `N` bytes.
+pub fn text_field<const N: usize>(text: &[u8]) -> Result<[u8; N]> {
+    let mut field = [0; N];
+    field[..N - 1].get_mut(..text.len()).ok_or(Errno(libc::ENAMETOOLONG))?.copy_from_slice(text);
+    Ok(field)
+}

@@ -1,0 +1,92 @@
+//! Opening and closing a device.
+
+use std::ffi::c_int;
+use std::os::fd::{AsFd, AsRawFd};
+
+use ghostnic_verbs::{Context, Description};
+
+use super::device::Listed;
+use super::{cq, post, query};
+use crate::c::{ibv_context, ibv_context_ops, ibv_device, verbs_context};
+use crate::cast::{self, Children, Handle};
+use crate::guard::{self, Result};
+
+pub struct OpenContext {
+    pub verbs: Context,
+    children: Children,
+}
+
+impl Handle for verbs_context {
+    type Hidden = OpenContext;
+}
+
+impl OpenContext {
+    /// # Safety
+    /// `context` is null, or stays open during `'a`.
+    pub unsafe fn at<'a>(context: *mut ibv_context) -> Result<&'a Self> {
+        // SAFETY: by the caller's promise.
+        unsafe { cast::hidden(cast::extended(context)) }
+    }
+
+    /// Makes an object that lasts no longer than this context. `make` is given the tag for its events.
+    pub fn create<H: Handle>(&self, make: impl FnOnce(u64) -> Result<(H, H::Hidden)>) -> Result<*mut H> {
+        cast::create(Some(&self.children), make)
+    }
+}
+
+/// # Safety
+/// `context` is null, or stays open during `'a`.
+pub unsafe fn description<'a>(context: *mut ibv_context) -> Result<&'a Description> {
+    // SAFETY: by the caller's promise.
+    Ok(unsafe { cast::hidden_even_if_inherited(cast::extended(context)) }?.verbs.device().description())
+}
+
+fn visible(device: *mut ibv_device, verbs: &Context) -> Result<verbs_context> {
+    let ops = ibv_context_ops {
+        _compat_query_device: Some(query::device),
+        _compat_query_port: Some(query::port_as_of_old),
+        poll_cq: Some(cq::poll),
+        req_notify_cq: Some(cq::arm),
+        post_send: Some(post::send),
+        post_recv: Some(post::receive),
+        ..ibv_context_ops::default()
+    };
+    let context = ibv_context {
+        device,
+        ops,
+        cmd_fd: -1,
+        async_fd: verbs.as_fd().as_raw_fd(),
+        num_comp_vectors: cast::number(verbs.device().description().limits.completion_vectors)?,
+        // All ones says that a `verbs_context` lies in front.
+        abi_compat: std::ptr::without_provenance_mut(usize::MAX),
+        ..ibv_context::default()
+    };
+    Ok(verbs_context {
+        query_port: Some(query::port),
+        query_device_ex: Some(query::device_extended),
+        sz: size_of::<verbs_context>(),
+        context,
+        ..verbs_context::default()
+    })
+}
+
+pub extern "C" fn open(device: *mut ibv_device) -> *mut ibv_context {
+    guard::or_null(|| {
+        let verbs = Listed::at(device)?.engine()?.open_context()?;
+        let visible = visible(device, &verbs)?;
+        cast::create(None, |_| Ok((visible, OpenContext { verbs, children: Children::default() })))
+            .map(cast::basic)
+    })
+}
+
+pub unsafe extern "C" fn close(context: *mut ibv_context) -> c_int {
+    let end_children = |open: &OpenContext| {
+        if !open.verbs.device().is_inherited() {
+            // SAFETY: by the call's contract, the program has finished with the context's objects.
+            unsafe { open.children.end_all() };
+        }
+        Ok(())
+    };
+    // SAFETY: by the call's contract.
+    guard::or_minus_one(|| unsafe { cast::destroy(cast::extended(context), end_children) })
+}

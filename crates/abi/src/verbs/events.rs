@@ -1,0 +1,49 @@
+//! Asynchronous events.
+
+use std::ffi::c_int;
+use std::os::fd::{AsFd, AsRawFd};
+
+use ghostnic_verbs::EventKind;
+
+use super::context::OpenContext;
+use super::wait;
+use crate::c::{ibv_async_event, ibv_context, ibv_cq, ibv_qp};
+use crate::{cast, guard};
+
+pub unsafe extern "C-unwind" fn get(context: *mut ibv_context, out: *mut ibv_async_event) -> c_int {
+    // SAFETY: by the call's contract.
+    let context = || unsafe { OpenContext::at(context) }.map(|open| &open.verbs);
+    wait::for_event(
+        || Ok(context()?.as_fd().as_raw_fd()),
+        || {
+            let Some(event) = context()?.event_after_read() else { return Ok(false) };
+            let event = ibv_async_event { element: event.tag as usize, event_type: event.kind as u32 };
+            // SAFETY: by the call's contract.
+            unsafe { cast::output(out, event) }.map(|()| true)
+        },
+    )
+}
+
+pub unsafe extern "C" fn acknowledge(event: *const ibv_async_event) {
+    guard::or((), || {
+        // SAFETY: by the call's contract.
+        let &ibv_async_event { element, event_type } = unsafe { cast::input(event) }?;
+        match EventKind::from_code(event_type) {
+            Some(EventKind::CompletionQueueError) => {
+                // SAFETY: `get` gave this kind of event a queue, which lives until the event is acknowledged.
+                unsafe { cast::hidden(element as *mut ibv_cq) }?.acknowledge_async_event();
+            }
+            Some(
+                EventKind::QueuePairFatal
+                | EventKind::InvalidRequest
+                | EventKind::AccessViolation
+                | EventKind::CommunicationEstablished,
+            ) => {
+                // SAFETY: `get` gave these kinds a queue pair, which lives until the event is acknowledged.
+                unsafe { cast::hidden(element as *mut ibv_qp) }?.verbs.acknowledge_async_event();
+            }
+            None => {}
+        }
+        Ok(())
+    });
+}

@@ -1,0 +1,88 @@
+//! Protection domains and memory regions.
+
+use std::ffi::{c_int, c_void};
+
+use ghostnic_verbs::{Access, MemoryRegion, ProtectionDomain};
+
+use super::context::OpenContext;
+use crate::c::{IBV_FORK_UNNEEDED, ibv_context, ibv_mr, ibv_pd};
+use crate::cast::{self, Handle};
+use crate::guard::{self, Result};
+
+impl Handle for ibv_pd {
+    type Hidden = ProtectionDomain;
+}
+
+impl Handle for ibv_mr {
+    type Hidden = MemoryRegion;
+}
+
+/// Makes an object in a domain. `make` is given the domain, its context and the tag for the object's events.
+///
+/// # Safety
+/// `pd` is null or alive.
+pub unsafe fn create_in<H: Handle>(
+    pd: *mut ibv_pd,
+    make: impl FnOnce(&ProtectionDomain, *mut ibv_context, u64) -> Result<(H, H::Hidden)>,
+) -> Result<*mut H> {
+    // SAFETY: by the caller's promise, and `hidden` has refused a null pointer.
+    let (domain, context) = unsafe { (cast::hidden(pd)?, (*pd).context) };
+    // SAFETY: a domain is alive only while its context is open.
+    unsafe { OpenContext::at(context) }?.create(|tag| make(domain, context, tag))
+}
+
+pub unsafe extern "C" fn alloc_domain(context: *mut ibv_context) -> *mut ibv_pd {
+    guard::or_null(|| {
+        // SAFETY: by the call's contract.
+        let open = unsafe { OpenContext::at(context) }?;
+        let domain = open.verbs.create_domain()?;
+        open.create(|_| Ok((ibv_pd { context, handle: domain.number() }, domain)))
+    })
+}
+
+pub unsafe extern "C" fn dealloc_domain(pd: *mut ibv_pd) -> c_int {
+    // SAFETY: by the call's contract.
+    guard::or_errno(|| unsafe { cast::destroy(pd, |domain| Ok(domain.retire()?)) })
+}
+
+pub unsafe extern "C" fn register(
+    pd: *mut ibv_pd,
+    addr: *mut c_void,
+    length: usize,
+    access: u32,
+) -> *mut ibv_mr {
+    // SAFETY: the two calls have the same contract.
+    unsafe { register_at(pd, addr, length, addr as u64, access) }
+}
+
+pub unsafe extern "C" fn register_at(
+    pd: *mut ibv_pd,
+    addr: *mut c_void,
+    length: usize,
+    iova: u64,
+    access: u32,
+) -> *mut ibv_mr {
+    let make = |domain: &ProtectionDomain, context, _| {
+        // SAFETY: by the call's contract, the program lends the device this memory.
+        let region =
+            unsafe { domain.register(addr as usize, length, iova, Access::from_bits_retain(access)) }?;
+        let key = region.key();
+        Ok((ibv_mr { context, pd, addr, length, handle: key, lkey: key, rkey: key }, region))
+    };
+    // SAFETY: by the call's contract.
+    guard::or_null(|| unsafe { create_in(pd, make) })
+}
+
+pub unsafe extern "C" fn deregister(mr: *mut ibv_mr) -> c_int {
+    // SAFETY: by the call's contract.
+    guard::or_errno(|| unsafe { cast::destroy(mr, |_| Ok(())) })
+}
+
+/// Succeeds with nothing to do: a fork leaves registered memory with the parent, and gives the child a copy.
+pub extern "C" fn prepare_for_fork() -> c_int {
+    0
+}
+
+pub extern "C" fn fork_status() -> c_int {
+    IBV_FORK_UNNEEDED
+}

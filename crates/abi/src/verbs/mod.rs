@@ -1,0 +1,17 @@
+//! The calls of libibverbs, one module for each kind of object.
+//!
+//! Every function here has the contract that its man page gives it. In the `SAFETY` comments, "by the call's
+//! contract" means that: handles came from us and are alive, and other pointers lead to what their types say.
+
+pub mod address;
+pub mod channel;
+pub mod context;
+pub mod cq;
+pub mod device;
+pub mod events;
+pub mod memory;
+mod post;
+pub mod qp;
+mod qp_attributes;
+pub mod query;
+mod wait;
