@@ -1,0 +1,171 @@
+/* What this machine allows a same-host link at best, between the first two CPUs that it may use.
+ *   floor line              one-way latency of a cache line, in microseconds
+ *   floor wake              time to wake a thread whose core is busy spinning, in microseconds
+ *   floor copy BYTES COUNT  mean bandwidth of COUNT copies between the same two buffers, in MiB/s
+ * The result is a JSON object. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { MAX_SAMPLES = 1 << 18, ROUND_TRIPS = 100 };
+static const double SAMPLING_SECONDS = 0.1;
+
+static struct {
+    _Alignas(128) atomic_uint ping;
+    _Alignas(128) atomic_uint pong;
+    _Alignas(128) atomic_uint woken;
+} *lines;
+
+static void die(const char *what) {
+    perror(what);
+    exit(1);
+}
+
+static double now(void) {
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return t.tv_sec + t.tv_nsec * 1e-9;
+}
+
+/* Pins the caller to the nth CPU that it may use. */
+static void pin(int nth) {
+    cpu_set_t allowed, one;
+    if (sched_getaffinity(0, sizeof allowed, &allowed)) die("sched_getaffinity");
+    CPU_ZERO(&one);
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, &allowed) && nth-- == 0) CPU_SET(cpu, &one);
+    if (sched_setaffinity(0, sizeof one, &one)) die("floor needs two CPUs");
+}
+
+static void *map(size_t size, int flags) {
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, flags | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED) die("mmap");
+    return pages;
+}
+
+static void publish(atomic_uint *word, unsigned value) {
+    atomic_store_explicit(word, value, memory_order_release);
+}
+
+static void spin_until(atomic_uint *word, unsigned value) {
+    while (atomic_load_explicit(word, memory_order_acquire) != value) {}
+}
+
+static void echo(atomic_uint *word) {
+    for (unsigned turn = 1;; turn++) {
+        spin_until(word, turn);
+        publish(&lines->pong, turn);
+    }
+}
+
+static void answer_line(void) { echo(&lines->ping); }
+
+/* A batch, because reading the clock costs a good part of one trip. */
+static double sample_line(void) {
+    static unsigned turn;
+    double start = now();
+    for (int trip = 0; trip < ROUND_TRIPS; trip++) {
+        publish(&lines->ping, ++turn);
+        spin_until(&lines->pong, turn);
+    }
+    return (now() - start) / ROUND_TRIPS / 2;
+}
+
+static void *sleeper(void *unused) {
+    for (unsigned turn = 1;; turn++) {
+        while (atomic_load(&lines->ping) != turn) syscall(SYS_futex, &lines->ping, FUTEX_WAIT, turn - 1, NULL);
+        publish(&lines->woken, turn);
+    }
+    return unused;
+}
+
+static void answer_wake(void) {
+    pthread_t thread;
+    if ((errno = pthread_create(&thread, NULL, sleeper, NULL))) die("pthread_create");
+    echo(&lines->woken);
+}
+
+static double sample_wake(void) {
+    static unsigned turn;
+    double start = now();
+    atomic_store(&lines->ping, ++turn);
+    syscall(SYS_futex, &lines->ping, FUTEX_WAKE, 1);
+    spin_until(&lines->woken, turn);
+    double seconds = now() - start;
+    /* The spinner answers only once the sleeper has given the core back. */
+    spin_until(&lines->pong, turn);
+    return seconds;
+}
+
+static int ascending(const void *a, const void *b) {
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+static void latency(double (*sample)(void), void (*answer)(void)) {
+    static double samples[MAX_SAMPLES];
+    lines = map(sizeof *lines, MAP_SHARED);
+    pid_t parent = getpid(), child = fork();
+    if (child < 0) die("fork");
+    if (child == 0) {
+        if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent) _exit(1);
+        pin(0);
+        answer();
+    }
+    pin(1);
+    sample();
+    size_t count = 0;
+    double end = now() + SAMPLING_SECONDS;
+    do samples[count++] = sample() * 1e6;
+    while (count < MAX_SAMPLES && now() < end);
+    kill(child, SIGKILL);
+    waitpid(child, NULL, 0);
+    qsort(samples, count, sizeof *samples, ascending);
+    printf("{\"median\": %g, \"p99\": %g, \"p99.9\": %g}\n", samples[count / 2], samples[count * 99 / 100],
+           samples[count * 999 / 1000]);
+}
+
+static void copy(size_t bytes, size_t count) {
+    pin(1);
+    char *source = memset(map(bytes, MAP_PRIVATE), 1, bytes), *target = memset(map(bytes, MAP_PRIVATE), 2, bytes);
+    double start = now();
+    for (size_t done = 0; done < count; done++) {
+        memcpy(target, source, bytes);
+        __asm__ volatile("" : : "r"(target) : "memory");
+    }
+    printf("{\"bandwidth\": %g}\n", (double)bytes * count / (now() - start) / (1 << 20));
+}
+
+/* Zero unless the text is a number from 1 to 2^30. */
+static size_t amount(const char *text) {
+    char *rest;
+    unsigned long long value = strtoull(text, &rest, 10);
+    return *rest || value > 1u << 30 ? 0 : value;
+}
+
+int main(int argc, char **argv) {
+    if (argc == 2 && !strcmp(argv[1], "line")) {
+        latency(sample_line, answer_line);
+    } else if (argc == 2 && !strcmp(argv[1], "wake")) {
+        latency(sample_wake, answer_wake);
+    } else if (argc == 4 && !strcmp(argv[1], "copy") && amount(argv[2]) && amount(argv[3])) {
+        copy(amount(argv[2]), amount(argv[3]));
+    } else {
+        fputs("usage: floor line | wake | copy BYTES COUNT  (each from 1 to 2^30)\n", stderr);
+        return 2;
+    }
+    return 0;
+}

@@ -1,0 +1,118 @@
+"""The measured programs. Each gives named figures: microseconds one way, MiB/s, millions of messages a second."""
+
+import csv
+import json
+import re
+import statistics
+from dataclasses import dataclass
+from typing import Protocol
+
+from .rig import Failure, Rig
+
+Figures = dict[str, float]
+
+
+class Program(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def measure(self, rig: Rig) -> Figures: ...
+
+
+def find(pattern: str, output: str) -> list[str]:
+    if found := re.findall(pattern, output, re.MULTILINE):
+        return found
+    raise Failure("\n".join([f"nothing matches {pattern} in:", *output.splitlines()[-8:]]))
+
+
+def json_figures(output: str) -> Figures:
+    return {name: float(value) for name, value in json.loads(find(r"^\{.*\}$", output)[0]).items()}
+
+
+@dataclass(frozen=True)
+class Perftest:
+    """A program of perftest on ghostnic. `settings` are NAME=VALUE pairs for the environment."""
+
+    name: str
+    size: int
+    count: int
+    settings: tuple[str, ...] = ()
+    second_thread: bool = False
+
+    def measure(self, rig: Rig) -> Figures:
+        return self.latency(rig) if self.name.endswith("_lat") else self.bandwidth(rig)
+
+    def run(self, rig: Rig, *options: str) -> str:
+        program = [self.name, "--CPU-freq", f"--size={self.size}", f"--iters={self.count}", *options]
+        if self.second_thread:
+            library = rig.compiled("second_thread", "-shared", "-fPIC")
+            program = ["sh", "-c", 'LD_PRELOAD="$LD_PRELOAD $0" exec "$@"', library, *program]
+        server = ["env", *self.settings, *rig.launcher(), *program]
+        client = ["env", *self.settings, *rig.launcher("--require-traffic"), *program]
+        output = rig.run_pair(server, client)
+        if self.second_thread:
+            find("^second thread started$", output)
+        return output
+
+    def latency(self, rig: Rig) -> Figures:
+        # The summary has only two decimals, and leaves out the two slowest samples.
+        samples = [float(sample) for sample in find(r"^\d+, (\S+)$", self.run(rig, "--report-unsorted"))]
+        thousandths = statistics.quantiles(samples, n=1000, method="inclusive")
+        # Perftest halves the round trips of sends and writes.
+        legs = 2 if self.name in ("ib_send_lat", "ib_write_lat") else 1
+        return {
+            "median": statistics.median(samples),
+            "p99": thousandths[989],
+            "p99.9": thousandths[998],
+            "slowest round trip": max(samples) * legs,
+        }
+
+    def bandwidth(self, rig: Rig) -> Figures:
+        *_, mean, rate = find(rf"^ *{self.size}\s+{self.count}\s.*$", self.run(rig, "--noPeak"))[0].split()
+        return {"bandwidth": float(mean), "rate": float(rate)}
+
+
+@dataclass(frozen=True)
+class Ucx:
+    """A test of `ucx_perftest`."""
+
+    test: str
+    size: int
+    count: int
+    transports: str = "sm"
+
+    @property
+    def name(self) -> str:
+        return f"UCX `{self.test}`"
+
+    def measure(self, rig: Rig) -> Figures:
+        server = ["env", f"UCX_TLS={self.transports}", "ucx_perftest"]
+        amounts = ["-s", str(self.size), "-n", str(self.count), "-w", str(self.count // 10)]
+        output = rig.run_pair(server, [*server, "-t", self.test, *amounts, "-f", "-v"])
+        (result,) = csv.DictReader(find(r"^iterations,.*\n\d+,.*$", output)[0].splitlines())
+        return {
+            "median": float(result["50.0_percentile_lat"]),
+            "bandwidth": float(result["overall_bw"]),
+            "rate": float(result["overall_mr"]) / 1e6,
+        }
+
+
+@dataclass(frozen=True)
+class Floor:
+    """A limit of the machine, from floor.c."""
+
+    name: str
+    arguments: tuple[str, ...]
+
+    def measure(self, rig: Rig) -> Figures:
+        return json_figures(rig.run([rig.compiled("floor"), *self.arguments]))
+
+
+@dataclass(frozen=True)
+class OpenDevice:
+    """The costs of an open device, from open_device.c."""
+
+    name: str = "open_device"
+
+    def measure(self, rig: Rig) -> Figures:
+        return json_figures(rig.run([*rig.launcher(), rig.compiled(self.name, "-libverbs")]))

@@ -1,0 +1,141 @@
+"""What is compared with what, and the targets."""
+
+import operator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from .programs import Floor, OpenDevice, Perftest, Program, Ucx
+
+KIB, MIB = 1 << 10, 1 << 20
+SIZE_NAMES = {8: "8 B", 64 * KIB: "64 KiB", MIB: "1 MiB"}
+LARGE = (64 * KIB, MIB)
+
+# Runs are short, so that a program and its peer meet the machine in the same state.
+ROUND_TRIPS = 20_000
+WAKING_ROUND_TRIPS = 5_000
+SMALL_MESSAGES = 500_000
+STREAM_BYTES = 2 << 30
+
+# The shortest that Linux gives by default: `base_slice_ns` on one CPU.
+TIME_SLICE_MICROSECONDS = 700
+
+UNITS = {
+    "median": "µs",
+    "p99": "µs",
+    "p99.9": "µs",
+    "slowest round trip": "µs",
+    "rate": "M/s",
+    "bandwidth": "MiB/s",
+    "time": "ms",
+    "resident": "MiB",
+    "idle": "µs/s",
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    """A bound on the ratio to the peer, or on the figure itself in a row that has no peer."""
+
+    relation: Literal["<", "≤", "≥"]
+    bound: float
+
+    def is_met(self, value: float) -> bool:
+        return bool({"<": operator.lt, "≤": operator.le, "≥": operator.ge}[self.relation](value, self.bound))
+
+
+@dataclass(frozen=True)
+class Row:
+    """One figure of `subject`, beside the same figure of `peer`."""
+
+    name: str
+    figure: str
+    subject: Program
+    peer: Program | None = None
+    target: Target | None = None
+
+
+CACHE_LINE = Floor("cache line", ("line",))
+WAKE_UP = Floor("futex wake-up", ("wake",))
+
+
+def perftest_row(figure: str, subject: Perftest, peer: Program, target: Target | None) -> Row:
+    return Row(f"`{subject.name}` {SIZE_NAMES[subject.size]}", figure, subject, peer, target)
+
+
+def send_latency(target: Target | None = None) -> Row:
+    subject = Perftest("ib_send_lat", 8, ROUND_TRIPS)
+    return perftest_row("median", subject, Ucx("tag_lat", 8, ROUND_TRIPS), target)
+
+
+def write_latency(count: int, peer: Floor, target: Target | None = None) -> Row:
+    return perftest_row("median", Perftest("ib_write_lat", 8, count), peer, target)
+
+
+def send_rate(target: Target | None = None) -> Row:
+    subject = Perftest("ib_send_bw", 8, SMALL_MESSAGES)
+    return perftest_row("rate", subject, Ucx("tag_bw", 8, SMALL_MESSAGES), target)
+
+
+def send_bandwidth(size: int, target: Target | None = None) -> Row:
+    count = STREAM_BYTES // size
+    return perftest_row("bandwidth", Perftest("ib_send_bw", size, count), Ucx("tag_bw", size, count), target)
+
+
+def copy_bandwidth(program: str, size: int, target: Target | None = None) -> Row:
+    count = STREAM_BYTES // size
+    memcpy = Floor("`memcpy`", ("copy", str(size), str(count)))
+    return perftest_row("bandwidth", Perftest(program, size, count), memcpy, target)
+
+
+def on_tier(tier: str, row: Row) -> Row:
+    assert isinstance(row.subject, Perftest)
+    subject = replace(row.subject, settings=(f"GHOSTNIC_TIERS={tier}",))
+    return replace(row, name=f"{row.name}, {tier}", subject=subject)
+
+
+def with_second_thread(row: Row) -> Row:
+    assert isinstance(row.subject, Perftest)
+    return replace(row, name=f"{row.name}, second thread", subject=replace(row.subject, second_thread=True))
+
+
+def ring_write_latency() -> list[Row]:
+    median = on_tier("ring", write_latency(WAKING_ROUND_TRIPS, WAKE_UP, Target("<", 3)))
+
+    def tail(figure: str, peer: Program | None, target: Target | None = None) -> Row:
+        return Row(f"{median.name}, {figure}", figure, median.subject, peer, target)
+
+    slowest = tail("slowest round trip", None, Target("<", TIME_SLICE_MICROSECONDS))
+    return [median, tail("p99", WAKE_UP), tail("p99.9", WAKE_UP), slowest]
+
+
+def large_transfers() -> list[Row]:
+    one_sided = [copy_bandwidth("ib_write_bw", size) for size in LARGE] + [copy_bandwidth("ib_read_bw", MIB)]
+    return [*one_sided, send_bandwidth(MIB)]
+
+
+def overview() -> list[Row]:
+    return [write_latency(WAKING_ROUND_TRIPS, CACHE_LINE), *large_transfers()]
+
+
+SECTIONS: dict[str, list[Row]] = {
+    "Targets": [
+        send_latency(Target("<", 1)),
+        write_latency(ROUND_TRIPS, CACHE_LINE, Target("≤", 1.5)),
+        send_rate(Target("≥", 1)),
+        *(
+            copy_bandwidth(program, size, Target("≥", 0.9))
+            for program in ("ib_write_bw", "ib_read_bw")
+            for size in LARGE
+        ),
+        *(send_bandwidth(size, Target("≥", 1.5)) for size in LARGE),
+        *ring_write_latency(),
+        Row("Open device, time to open", "time", OpenDevice(), target=Target("<", 10)),
+        Row("Open device, resident growth", "resident", OpenDevice(), target=Target("<", 4)),
+        Row("Open device, CPU when idle", "idle", OpenDevice(), target=Target("≤", 0)),
+    ],
+    "Tiers alone, each with the ring for what it cannot carry": [
+        *(on_tier("ring", row) for row in [send_latency(), *large_transfers()]),
+        *(on_tier(tier, row) for tier in ("attach", "map") for row in overview()),
+    ],
+    "Threaded programs": [with_second_thread(row) for row in [send_latency(), *overview()]],
+}
