@@ -68,8 +68,8 @@ impl<'a> Buffers<'a> {
     fn resolve(&self, sge: &Sge) -> Result<Piece, Cause> {
         Ok(match self.guard {
             Some((keys, needed)) => Piece { span: keys.local(sge, needed)?, key: Some(sge.key) },
-            // SAFETY: by the promise of `inline`.
             None => {
+                // SAFETY: by the promise of `inline`.
                 Piece { span: unsafe { Span::new(sge.address as usize, sge.length as usize) }, key: None }
             }
         })

@@ -73,10 +73,6 @@ impl Collector {
         while let Some(attempt) = outbound.next_waiter() {
             pairs.with(attempt, |endpoint, work| endpoint.on_room(work));
             effort.records += 1;
-            // The waiter may have filled the ring and joined the queue again. Others get their turn in the next pass.
-            if outbound.produced() != outbound.settled() && effort.records as usize > ANSWER_SLOTS {
-                break;
-            }
         }
         Ok(())
     }
