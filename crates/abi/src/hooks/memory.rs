@@ -1,0 +1,104 @@
+//! Gives adopted pages back to the program before a call that would discard, move or replace them.
+//!
+//! Allocators make these calls while they start up, when even `dlsym` is not safe. So until the library's
+//! constructor has found the next definitions, the hooks go straight to the kernel.
+
+use std::ffi::{c_int, c_long, c_void};
+
+use libc::{off_t, size_t};
+
+use super::keeping_errno;
+use super::next::next;
+use crate::exports::export;
+
+type Address = *mut c_void;
+
+next!(MADVISE = madvise: unsafe extern "C" fn(Address, size_t, c_int) -> c_int);
+next!(MUNMAP = munmap: unsafe extern "C" fn(Address, size_t) -> c_int);
+next!(MREMAP = mremap: unsafe extern "C" fn(Address, size_t, size_t, c_int, ...) -> Address);
+next!(MMAP = mmap: unsafe extern "C" fn(Address, size_t, c_int, c_int, c_int, off_t) -> Address);
+
+export!(madvise => madvise, munmap => munmap, mremap => mremap, mmap => mmap, mmap64 => mmap);
+
+/// Advice that discards private memory, and would fail or keep the old bytes on shared memory.
+const DISCARDING: [c_int; 4] =
+    [libc::MADV_DONTNEED, libc::MADV_DONTNEED_LOCKED, libc::MADV_FREE, libc::MADV_WIPEONFORK];
+
+fn release(address: Address, length: size_t) {
+    keeping_errno(|| ghostnic_host::adoption::release_range(address as usize, length));
+}
+
+unsafe extern "C" fn madvise(address: Address, length: size_t, advice: c_int) -> c_int {
+    // On adopted pages MADV_REMOVE would succeed and discard, where the program's own would refuse it.
+    if DISCARDING.contains(&advice) || advice == libc::MADV_REMOVE {
+        release(address, length);
+    }
+    // SAFETY: the program's arguments go to the call that it meant.
+    unsafe {
+        match MADVISE.known() {
+            Some(next) => next(address, length, advice),
+            None => libc::syscall(libc::SYS_madvise, address, length, c_long::from(advice)) as c_int,
+        }
+    }
+}
+
+unsafe extern "C" fn munmap(address: Address, length: size_t) -> c_int {
+    release(address, length);
+    // SAFETY: the program's arguments go to the call that it meant.
+    unsafe {
+        match MUNMAP.known() {
+            Some(next) => next(address, length),
+            None => libc::syscall(libc::SYS_munmap, address, length) as c_int,
+        }
+    }
+}
+
+/// `mremap` is variadic. On our targets `target` arrives where a fixed argument would.
+unsafe extern "C" fn mremap(
+    old: Address,
+    length: size_t,
+    wanted: size_t,
+    flags: c_int,
+    target: Address,
+) -> Address {
+    release(old, length);
+    if flags & libc::MREMAP_FIXED != 0 {
+        release(target, wanted);
+    }
+    // Without one of these flags the program gave no target, and the register holds anything.
+    let has_target = flags & (libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP) != 0;
+    let target = if has_target { target } else { std::ptr::null_mut() };
+    // SAFETY: the program's arguments go to the call that it meant.
+    unsafe {
+        match MREMAP.known() {
+            Some(next) => next(old, length, wanted, flags, target),
+            None => {
+                libc::syscall(libc::SYS_mremap, old, length, wanted, c_long::from(flags), target) as Address
+            }
+        }
+    }
+}
+
+unsafe extern "C" fn mmap(
+    address: Address,
+    length: size_t,
+    protection: c_int,
+    flags: c_int,
+    descriptor: c_int,
+    offset: off_t,
+) -> Address {
+    if flags & libc::MAP_FIXED != 0 {
+        release(address, length);
+    }
+    // SAFETY: the program's arguments go to the call that it meant.
+    unsafe {
+        match MMAP.known() {
+            Some(next) => next(address, length, protection, flags, descriptor, offset),
+            None => {
+                let [protection, flags, descriptor] = [protection, flags, descriptor].map(c_long::from);
+                libc::syscall(libc::SYS_mmap, address, length, protection, flags, descriptor, offset)
+                    as Address
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Which files describe a device, each in the format that Linux gives it.
+
+use std::path::Path;
+
+use ghostnic_verbs::{Description, LinkLayer, Port};
+
+use super::tree::Tree;
+
+/// What the tree has in `/sys/class`.
+pub const CLASSES: [&str; 2] = ["infiniband", "infiniband_verbs"];
+
+const CHARACTER_DEVICE: &str = "uverbs0";
+
+/// The interface at whose addresses the device's peers are.
+const INTERFACE: &str = "lo";
+
+/// Only root can make a device node, so a harmless one stands in. Linux fixes its numbers.
+const NODE: &str = "/dev/null";
+const NODE_NUMBERS: &str = "1:3";
+
+/// The version of the kernel's verbs interface, which has not changed since Linux 2.6.
+const VERBS_ABI_VERSION: u32 = 6;
+
+pub fn of(device: &Description) -> Tree {
+    let mut tree = Tree::default();
+    // Where a card's PCI function would be.
+    let parent = Path::new("sys/devices/ghostnic").join(&device.name);
+    tree.file(parent.join("numa_node"), -1);
+    tree.link(parent.join("net").join(INTERFACE), Path::new("/sys/class/net").join(INTERFACE));
+
+    let [adapter, verbs] =
+        [(CLASSES[0], device.name.as_str()), (CLASSES[1], CHARACTER_DEVICE)].map(|(class, name)| {
+            let directory = parent.join(class).join(name);
+            let class = Path::new("sys/class").join(class);
+            tree.link(class.join(name), &directory);
+            tree.link(directory.join("subsystem"), class);
+            tree.link(directory.join("device"), &parent);
+            directory
+        });
+
+    let guid = groups(&device.node_guid.to_be_bytes());
+    tree.file(adapter.join("node_type"), "1: CA");
+    tree.file(adapter.join("node_guid"), &guid);
+    tree.file(adapter.join("sys_image_guid"), &guid);
+    tree.file(adapter.join("node_desc"), &device.node_description);
+    tree.file(adapter.join("fw_ver"), &device.firmware_version);
+    tree.file(adapter.join("uevent"), format_args!("NAME={}", device.name));
+    add_port(&mut tree, &adapter.join(format!("ports/{}", Port::NUMBER)), &device.port);
+
+    tree.file("sys/class/infiniband_verbs/abi_version", VERBS_ABI_VERSION);
+    tree.file(verbs.join("abi_version"), 1);
+    tree.file(verbs.join("ibdev"), &device.name);
+    tree.file(verbs.join("dev"), NODE_NUMBERS);
+    tree.link(Path::new("dev/infiniband").join(CHARACTER_DEVICE), NODE);
+    tree
+}
+
+fn add_port(tree: &mut Tree, directory: &Path, port: &Port) {
+    let (link_layer, gid_type) = match port.link_layer {
+        LinkLayer::InfiniBand => ("InfiniBand", "IB/RoCE v1"),
+    };
+    tree.file(directory.join("state"), "4: ACTIVE");
+    tree.file(directory.join("phys_state"), "5: LinkUp");
+    tree.file(directory.join("link_layer"), link_layer);
+    tree.file(directory.join("lid"), format_args!("{:#x}", port.lid));
+    tree.file(directory.join("lid_mask_count"), 0);
+    tree.file(directory.join("sm_lid"), format_args!("{:#x}", port.manager_lid));
+    tree.file(directory.join("sm_sl"), 0);
+    for (index, gid) in port.gids.iter().enumerate() {
+        tree.file(directory.join(format!("gids/{index}")), groups(&gid.0));
+        tree.file(directory.join(format!("gid_attrs/types/{index}")), gid_type);
+        tree.file(directory.join(format!("gid_attrs/ndevs/{index}")), INTERFACE);
+    }
+    for (index, pkey) in port.pkeys.iter().enumerate() {
+        tree.file(directory.join(format!("pkeys/{index}")), format_args!("{pkey:#06x}"));
+    }
+}
+
+/// A GUID or GID as groups of four digits, with no zero left out.
+fn groups(bytes: &[u8]) -> String {
+    let groups = bytes.as_chunks().0.iter().map(|&pair| format!("{:04x}", u16::from_be_bytes(pair)));
+    groups.collect::<Vec<_>>().join(":")
+}
