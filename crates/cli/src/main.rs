@@ -1,0 +1,81 @@
+//! The `ghostnic` command.
+
+mod environment;
+mod failure;
+mod library;
+mod options;
+mod run;
+mod scratch;
+mod signals;
+mod supervise;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::environment::Environment;
+use crate::failure::Failure;
+use crate::options::FabricOptions;
+
+/// An RDMA NIC made of software: unmodified programs run with no card, kernel module or root.
+#[derive(Parser)]
+#[command(name = "ghostnic", version)]
+struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Run a command with the device; its exit status, signals and terminal pass through
+    #[command(override_usage = "ghostnic run [OPTIONS] -- COMMAND...")]
+    Run {
+        #[command(flatten)]
+        fabric: FabricOptions,
+        /// Fail if the command succeeds although no work request completed [env: GHOSTNIC_REQUIRE_TRAFFIC]
+        #[arg(long)]
+        require_traffic: bool,
+        /// The program and its arguments
+        #[arg(trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Print the same settings as shell exports, for eval "$(ghostnic env)"
+    Env {
+        #[command(flatten)]
+        fabric: FabricOptions,
+        // Parsed only so that the refusal can give its reason.
+        #[arg(long, hide = true)]
+        require_traffic: bool,
+    },
+}
+
+fn main() -> ExitCode {
+    let outcome = match Arguments::try_parse() {
+        Ok(arguments) => perform(arguments.action),
+        Err(error) if error.use_stderr() => Err(Failure::usage(&error)),
+        Err(help) => help.exit(),
+    };
+    outcome.unwrap_or_else(Failure::report)
+}
+
+fn perform(action: Action) -> Result<ExitCode, Failure> {
+    match action {
+        Action::Run { fabric, require_traffic, command } => run::run(&fabric, require_traffic, &command),
+        Action::Env { require_traffic: true, .. } => Err(Failure::new(
+            "`env` cannot check for traffic, because it ends before your programs start; \
+             use `ghostnic run --require-traffic -- COMMAND`",
+        )),
+        Action::Env { fabric, require_traffic: false } => print_environment(&fabric),
+    }
+}
+
+fn print_environment(fabric: &FabricOptions) -> Result<ExitCode, Failure> {
+    let settings = fabric.settings(|| Ok(ghostnic_engine::FabricChoice::fresh()))?;
+    let script = Environment::new(&settings)?.to_shell();
+    io::stdout().write_all(&script).map_err(|error| {
+        Failure::new(format!("cannot print the settings: {error}; check where the output goes"))
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
