@@ -5,6 +5,7 @@ use std::path::Path;
 use ghostnic_verbs::{Description, LinkLayer, Port};
 
 use super::tree::Tree;
+use crate::c;
 
 /// What the tree has in `/sys/class`.
 pub const CLASSES: [&str; 2] = ["infiniband", "infiniband_verbs"];
@@ -20,6 +21,8 @@ const NODE_NUMBERS: &str = "1:3";
 
 /// The version of the kernel's verbs interface, which has not changed since Linux 2.6.
 const VERBS_ABI_VERSION: u32 = 6;
+
+const PORT_CAPABILITIES: u32 = c::IBV_PORT_SYS_IMAGE_GUID_SUP | c::IBV_PORT_EXTENDED_SPEEDS_SUP;
 
 pub fn of(device: &Description) -> Tree {
     let mut tree = Tree::default();
@@ -61,6 +64,8 @@ fn add_port(tree: &mut Tree, directory: &Path, port: &Port) {
     };
     tree.file(directory.join("state"), "4: ACTIVE");
     tree.file(directory.join("phys_state"), "5: LinkUp");
+    tree.file(directory.join("rate"), "100 Gb/sec (4X EDR)");
+    tree.file(directory.join("cap_mask"), format_args!("{PORT_CAPABILITIES:#010x}"));
     tree.file(directory.join("link_layer"), link_layer);
     tree.file(directory.join("lid"), format_args!("{:#x}", port.lid));
     tree.file(directory.join("lid_mask_count"), 0);
