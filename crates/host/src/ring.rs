@@ -4,6 +4,7 @@
 //! which the consumer polls directly. Longer payloads go to a separate area, so that stale payload can never be
 //! taken for a stamp. Each side keeps its own cursor in private memory and trusts nothing that the other wrote.
 
+use std::arch::asm;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::mapping::Shareable;
@@ -12,6 +13,30 @@ use crate::mapping::Shareable;
 pub trait Word {
     fn load(&self, order: Ordering) -> u64;
     fn store(&self, value: u64, order: Ordering);
+}
+
+/// How many slots ahead a stream's lines are fetched: enough to hide a transfer between cores.
+const PREFETCH_DISTANCE: u32 = 4;
+
+/// Starts to bring a word's cache line to this core.
+#[inline]
+fn prefetch<W>(word: &W, for_writing: bool) {
+    let word = std::ptr::from_ref(word);
+    // SAFETY: a prefetch changes nothing that a program can see, and never faults.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        if for_writing {
+            asm!("prefetchw [{}]", in(reg) word, options(nostack, preserves_flags, readonly));
+        } else {
+            asm!("prefetcht0 [{}]", in(reg) word, options(nostack, preserves_flags, readonly));
+        }
+        #[cfg(target_arch = "aarch64")]
+        if for_writing {
+            asm!("prfm pstl1keep, [{}]", in(reg) word, options(nostack, preserves_flags, readonly));
+        } else {
+            asm!("prfm pldl1keep, [{}]", in(reg) word, options(nostack, preserves_flags, readonly));
+        }
+    }
 }
 
 impl Word for AtomicU64 {
@@ -159,6 +184,11 @@ impl<const SLOTS: usize> Producer<SLOTS> {
         slot[0].store(u64::from(after.position) << 32 | length as u64, Ordering::Release);
         self.ends[self.next.position as usize % SLOTS] = after.long;
         self.next = after;
+        // Only in a stream: otherwise it would take away the line that an idle consumer polls next.
+        let unreleased = after.position.wrapping_sub(self.released.position);
+        if (PREFETCH_DISTANCE..SLOTS as u32).contains(&unreleased) {
+            prefetch(&ring.slots[after.position.wrapping_add(PREFETCH_DISTANCE) as usize % SLOTS], true);
+        }
     }
 }
 
@@ -201,6 +231,14 @@ impl Consumer {
         let (payload, after) = ring.place(self.next, length);
         let header = std::array::from_fn(|index| slot[1 + index].load(Ordering::Relaxed));
         Ok(Some(Record { header, payload, length, after }))
+    }
+
+    /// Fetches the next few slots at once, for a consumer that has fallen behind.
+    #[inline]
+    pub fn read_ahead<const SLOTS: usize, const WORDS: usize, W: Word>(&self, ring: &Ring<SLOTS, WORDS, W>) {
+        for ahead in 1..=PREFETCH_DISTANCE {
+            prefetch(&ring.slots[self.next.position.wrapping_add(ahead) as usize % SLOTS], false);
+        }
     }
 
     /// Moves past the record that was just peeked. The producer learns of it at the next [`Consumer::confirm`].

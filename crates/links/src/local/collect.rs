@@ -13,10 +13,18 @@ use super::pump::{Effort, Pairs};
 
 /// The clock is read once in this many fruitless polls.
 const POLLS_PER_LOOK: u32 = 8;
+/// A reply that takes longer, about a microsecond or two, is not waited for.
+const POLLS_FOR_REPLY: u32 = 128;
+/// After a wait in vain, this many receipts must come before the next wait.
+const DOUBT: u32 = 64;
 
 #[derive(Default)]
 pub struct Collector {
     answers: Consumer,
+    /// In a conversation, the reply brings a receipt. Watching the peer's position meanwhile would only make it
+    /// wait for that cache line before it can reply.
+    expects_reply: bool,
+    doubt: u32,
     fruitless_polls: u32,
     waiting_since: Option<Instant>,
     kicked: bool,
@@ -50,14 +58,23 @@ impl Collector {
     pub fn collect(
         &mut self,
         peer: &Peer,
-        outbound: &Outbound,
-        pairs: &mut Pairs,
-        effort: &mut Effort,
-    ) -> Result<(), Corrupt> {
+        outbound: &Outbound, receipt: Option<u32>, pairs: &mut Pairs, effort: &mut Effort) -> Result<(), Corrupt> {
         let start = outbound.settled();
-        if start != outbound.produced() {
+        let unsettled = outbound.produced().wrapping_sub(start);
+        let receipt = receipt.map(|receipt| receipt.wrapping_sub(outbound.salt));
+        let receipt = receipt.filter(|receipt| receipt.wrapping_sub(start) <= unsettled);
+        if receipt.is_some() {
+            self.doubt = self.doubt.saturating_sub(1);
+            self.expects_reply = self.doubt == 0;
+        }
+        if unsettled != 0 {
+            if self.expects_reply && self.fruitless_polls >= POLLS_FOR_REPLY {
+self.doubt = DOUBT;
+}
+self.expects_reply &= effort.recurs && unsettled <= 2 && self.doubt == 0;
             // Read first: every answer to a request before it is then in the other ring.
-            let consumed = outbound.channel.requests.consumed();
+            let consumed =
+                if self.expects_reply { receipt.unwrap_or(start) } else { outbound.channel.requests.consumed() };
             let answered = self.take_answers(peer, outbound, pairs, effort)?;
             // An answer settles what came before its request, which may be further than `consumed`.
             if consumed.wrapping_sub(outbound.settled()) as i32 > 0 {
@@ -117,7 +134,7 @@ impl Collector {
     #[inline]
     fn watch(&mut self, peer: &Peer, oldest: Ticket) {
         self.fruitless_polls = self.fruitless_polls.wrapping_add(1);
-        if self.kicked || !self.fruitless_polls.is_multiple_of(POLLS_PER_LOOK) {
+        if self.kicked || self.expects_reply || !self.fruitless_polls.is_multiple_of(POLLS_PER_LOOK) {
             return;
         }
         let now = Instant::now();

@@ -49,6 +49,7 @@ struct Sender {
 pub struct Outbound {
     pub socket: Socket,
     pub channel: Shared<Channel>,
+    pub salt: u32,
     sender: Lock<Sender>,
     tickets: Box<[[AtomicU64; 2]; REQUEST_SLOTS]>,
     produced: AtomicU32,
@@ -61,9 +62,13 @@ pub struct Outbound {
 
 impl Outbound {
     pub fn new(socket: Socket, channel: Shared<Channel>) -> Self {
+        // Far from 0, which is the receipt of a peer that has consumed nothing.
+        let salt = ghostnic_host::random() as u32 >> 1 | 1 << 30;
+        channel.salt.store(salt, Relaxed);
         Self {
             socket,
             channel,
+            salt,
             sender: Lock::new(Sender { waiting: VecDeque::with_capacity(64), ..Sender::default() }),
             tickets: Box::new([const { [AtomicU64::new(0), AtomicU64::new(0)] }; _]),
             produced: AtomicU32::new(0),

@@ -32,6 +32,8 @@ shareable! {
         pub responder_maps: AtomicU32,
         /// The responder waits for room among the answers.
         pub responder_waits: AtomicU32,
+        /// Added to a [`Packet::receipt`] about this channel, so that one about an earlier channel makes no sense.
+        pub salt: AtomicU32,
     }
 }
 
@@ -74,6 +76,8 @@ pub struct Packet {
     pub key: u32,
     /// The remote address, or a datagram's [`Packet::route`].
     pub address: u64,
+    /// How far the sender has consumed the opposite channel. It spares the receiver a look at another cache line.
+    pub receipt: u32,
 }
 
 impl Packet {
@@ -83,7 +87,7 @@ impl Packet {
         let details = u32::from(self.marks.bits()) | (self.mtu as u32) << 4;
         [
             pack(self.destination | kind << 24, self.source | details << 24),
-            pack(self.psn.get() | u32::from(self.service_level & 15) << 24, 0),
+            pack(self.psn.get() | u32::from(self.service_level & 15) << 24, self.receipt),
             pack(self.length, self.offset),
             pack(self.immediate, self.key),
             self.address,
@@ -92,7 +96,7 @@ impl Packet {
 
     #[inline]
     pub fn parse(header: Header) -> Result<Self, Corrupt> {
-        let [(to, from), (psn, _), (length, offset), (immediate, key), _] = header.map(unpack);
+        let [(to, from), (psn, receipt), (length, offset), (immediate, key), _] = header.map(unpack);
         Ok(Self {
             destination: to & 0xff_ffff,
             source: from & 0xff_ffff,
@@ -107,6 +111,7 @@ impl Packet {
             immediate,
             key,
             address: header[4],
+receipt,
         })
     }
 
@@ -261,6 +266,7 @@ mod tests {
             immediate: u32::MAX - 2,
             key: u32::MAX - 3,
             address: u64::MAX,
+receipt: u32::MAX - 4,
         };
         assert_eq!(Packet::parse(packet.emit()), Ok(packet));
         assert_eq!(Packet::parse([u64::MAX; 5]), Err(Corrupt));

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use ghostnic_host::doorbell::Doorbell;
@@ -36,6 +36,8 @@ pub struct Peer {
     pub view: OnceLock<View>,
     pub outbound: OnceLock<Outbound>,
     pub inbound: OnceLock<Inbound>,
+    /// For our next [`super::packet::Packet::receipt`].
+    pub receipt: AtomicU32,
     gone: AtomicBool,
 }
 
@@ -86,8 +88,8 @@ impl Roster {
     fn enter<'a>(&self, peers: &'a mut HashMap<MemberId, Arc<Peer>>, id: MemberId) -> &'a Arc<Peer> {
         peers.entry(id).or_insert_with(|| {
             self.changes.fetch_add(1, Release);
-            let (view, outbound, inbound, gone) = Default::default();
-            Arc::new(Peer { id, view, outbound, inbound, gone })
+            let (view, outbound, inbound, receipt, gone) = Default::default();
+            Arc::new(Peer { id, view, outbound, inbound, receipt, gone })
         })
     }
 

@@ -25,7 +25,7 @@ const DISTRUST: u32 = 64;
 /// In a stream, the next record comes sooner than a wake-up takes.
 const LINGER: Duration = Duration::from_micros(30);
 /// A poller that has found nothing for this many polls may be keeping its peer off the core.
-const POLLS_BEFORE_YIELD: u32 = 1024;
+const POLLS_BEFORE_YIELD: u32 = 8192;
 
 /// What pollers tell the thread. The counts are approximate, so that polling needs no locked instruction.
 #[derive(Default)]
@@ -43,7 +43,8 @@ impl Core {
     #[inline]
     pub(super) fn poll(&self, starved: bool) {
         self.regions.adopt_wanted();
-        let effort = self.pump.try_lock().map(|mut pump| pump.pass(&self.roster, true)).unwrap_or_default();
+        let effort = Effort { by_poller: true, recurs: self.page.shared.attention.is_polled(), ..Effort::default() };
+        let effort = self.pump.try_lock().map(|mut pump| pump.pass(&self.roster, effort)).unwrap_or_default();
         let Activity { polls, fruitless_polls, .. } = &self.activity;
         // A long copy counts like the polls that would have fitted in its time.
         polls.store(polls.load(Relaxed).wrapping_add(1 + (effort.bytes / 4096) as u32), Relaxed);
@@ -62,7 +63,7 @@ impl Core {
             attention.set(Mode::Asleep);
         }
         // What came before this rang no bell.
-        if self.pump.lock().pass(&self.roster, true).records != 0 {
+        if self.pump.lock().pass(&self.roster, Effort::default()).records != 0 {
             self.bell.ring(attention);
         }
     }
@@ -162,7 +163,7 @@ impl<'a> ProgressThread<'a> {
 
     fn pass(&self) -> Effort {
         let _working = self.registration.work();
-        self.core.pump.lock().pass(&self.core.roster, false)
+        self.core.pump.lock().pass(&self.core.roster, Effort::default())
     }
 
     /// Serves the channels: once if the program is `polling`, else until they stay empty or it starts to.
@@ -175,7 +176,7 @@ impl<'a> ProgressThread<'a> {
                 .core
                 .pump
                 .try_lock()
-                .is_some_and(|mut pump| pump.pass(&self.core.roster, false).one_sided);
+                .is_some_and(|mut pump| pump.pass(&self.core.roster, Effort::default()).one_sided);
         }
         let (mut one_sided, mut weight, mut idle_since) = (false, 0, None);
         let start = Instant::now();

@@ -25,6 +25,8 @@ const CACHED_PAIRS: usize = 256;
 pub struct Effort {
     /// Whether the pass is made by a thread of the program.
     pub by_poller: bool,
+    /// Whether another pass is sure to follow soon, so that this one may leave an acknowledgement for later.
+    pub recurs: bool,
     pub records: u32,
     pub bytes: usize,
     pub one_sided: bool,
@@ -105,11 +107,9 @@ impl Session {
     #[inline]
     fn try_visit(&mut self, pairs: &mut Pairs, effort: &mut Effort) -> Result<(), Corrupt> {
         let peer = &*self.peer;
+        let receipt = self.responder.serve(peer, pairs, effort)?;
         if let Some(outbound) = peer.outbound.get() {
-            self.collector.collect(peer, outbound, pairs, effort)?;
-        }
-        if let (Some(inbound), Some(view)) = (peer.inbound.get(), peer.view.get()) {
-            self.responder.serve(view, &inbound.channel, pairs, effort)?;
+            self.collector.collect(peer, outbound, receipt, pairs, effort)?;
         }
         Ok(())
     }
@@ -128,11 +128,10 @@ impl Pump {
     }
 
     #[inline]
-    pub fn pass(&mut self, roster: &Roster, by_poller: bool) -> Effort {
+    pub fn pass(&mut self, roster: &Roster, mut effort: Effort) -> Effort {
         if self.roster_seen != roster.changes() {
             self.add_sessions(roster);
         }
-        let mut effort = Effort { by_poller, ..Effort::default() };
         for session in &mut self.sessions {
             session.visit(&mut self.pairs, &mut effort);
         }

@@ -1,6 +1,6 @@
 //! Sends a queue pair's requests, each by the best tier.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::time::Duration;
 
 use ghostnic_host::mapping::span_of;
@@ -251,6 +251,7 @@ impl LocalEndpoint {
             immediate: operation.immediate,
             key: operation.remote_key,
             address: operation.remote_address,
+receipt: self.route.as_ref().map_or(0, |route| route.peer.receipt.load(Acquire)),
         };
         if let Some(datagram) = request.datagram {
             (packet.destination, packet.key) = (datagram.queue_pair, datagram.qkey);

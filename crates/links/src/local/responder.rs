@@ -1,6 +1,6 @@
 //! Serves the requests on a peer's channel to us.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,7 @@ use ghostnic_verbs::{Gid, Operation, Refusal, State, Transport};
 
 use super::endpoint::LocalEndpoint;
 use super::packet::{ANSWER_SLOTS, Answer, Channel, FRAGMENT, Marks, Packet, Reference, get_words};
+use super::peer::Peer;
 use super::pump::{Effort, Pairs};
 use super::reach::{Remote, View};
 
@@ -69,14 +70,11 @@ struct Visit<'a> {
 }
 
 impl Responder {
+    /// Returns the last [`Packet::receipt`] that came.
     #[inline]
-    pub fn serve(
-        &mut self,
-        view: &View,
-        channel: &Channel,
-        pairs: &mut Pairs,
-        effort: &mut Effort,
-    ) -> Result<(), Corrupt> {
+    pub fn serve(&mut self, peer: &Peer, pairs: &mut Pairs, effort: &mut Effort) -> Result<Option<u32>, Corrupt> {
+        let (Some(inbound), Some(view)) = (peer.inbound.get(), peer.view.get()) else { return Ok(None) };
+        let (channel, mut receipt) = (&*inbound.channel, None);
         let (start, first_answer, bytes_before) =
             (self.requests.position(), self.answers.position(), effort.bytes);
         while self.requests.position().wrapping_sub(start) < RECORDS_PER_VISIT
@@ -85,6 +83,9 @@ impl Responder {
             && self.has_room(channel, 8)?
         {
             let visit = Visit { view, channel, record: &record, packet: Packet::parse(record.header)? };
+            if receipt.replace(visit.packet.receipt).is_some() {
+                self.requests.read_ahead(&channel.requests);
+            }
             let outcome = match pairs.get(visit.packet.destination) {
                 Some(pair) => {
                     let Halves { work, endpoint } = &mut *pair.lock();
@@ -103,6 +104,7 @@ impl Responder {
         }
         if self.requests.position() != start {
             self.requests.confirm(&channel.requests);
+            peer.receipt.store(self.requests.position().wrapping_add(channel.salt.load(Relaxed)), Release);
         }
         if self.answers.position() != first_answer {
             effort.records += 1;
@@ -110,7 +112,7 @@ impl Responder {
         } else if self.requests.position() != start {
             view.bell.acknowledge(&view.page.attention);
         }
-        Ok(())
+        Ok(receipt)
     }
 
     /// Whether an answer of `length` bytes fits. If not, the peer rings once it has made room.
