@@ -7,12 +7,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use crate::cast;
 use crate::guard::{self, Errno};
+use crate::{cast, sysfs};
 
 /// What stands in for `/sys`, or `/sys` itself when the tree could not be made.
 pub fn sysfs_root() -> &'static Path {
-    Path::new("/sys")
+    sysfs::root().unwrap_or(Path::new("/sys"))
 }
 
 pub extern "C" fn sysfs_path() -> *const c_char {
