@@ -1,13 +1,21 @@
 //! Calls that the device does not offer, one function for each way in which a call reports failure.
 //!
-//! They ignore their arguments, which the caller removes in the C calling convention, so each fits any signature.
+//! In the C calling convention the caller removes the arguments, so a function that ignores them fits any signature.
 
 use std::ffi::{c_int, c_void};
 
+use crate::cast;
 use crate::guard::{self, Errno};
 
 pub extern "C" fn null() -> *mut c_void {
     guard::or_null(|| Err(Errno::UNSUPPORTED))
+}
+
+/// For a call that also gives the length of its list. Some callers, such as libfabric, look only at that.
+pub unsafe extern "C" fn no_list(length: *mut c_int) -> *mut c_void {
+    // SAFETY: the caller passes room for the length, or null.
+    let _ = unsafe { cast::output(length, 0) };
+    null()
 }
 
 pub extern "C" fn errno() -> c_int {

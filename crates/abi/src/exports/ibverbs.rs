@@ -139,7 +139,7 @@ export!("@IBVERBS_1.0":
     ibv_get_async_event => unsupported::minus_one,
     ibv_get_cq_event => unsupported::minus_one,
     ibv_get_device_guid => unsupported::null,
-    ibv_get_device_list => unsupported::null,
+    ibv_get_device_list => unsupported::no_list,
     ibv_get_device_name => unsupported::null,
     ibv_modify_qp => unsupported::errno,
     ibv_modify_srq => unsupported::errno,

@@ -29,7 +29,7 @@ export!("@@RDMACM_1.0":
     rdma_free_devices => unsupported::nothing,
     rdma_freeaddrinfo => unsupported::nothing,
     rdma_get_cm_event => unsupported::minus_one,
-    rdma_get_devices => unsupported::null,
+    rdma_get_devices => unsupported::no_list,
     rdma_get_dst_port => unsupported::null,
     rdma_get_request => unsupported::minus_one,
     rdma_get_src_port => unsupported::null,

@@ -5,12 +5,11 @@ use std::path::Path;
 use ghostnic_verbs::{Description, LinkLayer, Port};
 
 use super::tree::Tree;
-use crate::c;
+use crate::verbs::device::CHARACTER_DEVICE;
+use crate::verbs::query::PORT_CAPABILITIES;
 
 /// What the tree has in `/sys/class`.
 pub const CLASSES: [&str; 2] = ["infiniband", "infiniband_verbs"];
-
-const CHARACTER_DEVICE: &str = "uverbs0";
 
 /// The interface at whose addresses the device's peers are.
 const INTERFACE: &str = "lo";
@@ -21,8 +20,6 @@ const NODE_NUMBERS: &str = "1:3";
 
 /// The version of the kernel's verbs interface, which has not changed since Linux 2.6.
 const VERBS_ABI_VERSION: u32 = 6;
-
-const PORT_CAPABILITIES: u32 = c::IBV_PORT_SYS_IMAGE_GUID_SUP | c::IBV_PORT_EXTENDED_SPEEDS_SUP;
 
 pub fn of(device: &Description) -> Tree {
     let mut tree = Tree::default();

@@ -13,7 +13,7 @@ use crate::guard::{self, Errno, Result};
 use crate::per_process::PerProcess;
 use crate::{cast, files};
 
-const CHARACTER_DEVICE: &str = "uverbs0";
+pub const CHARACTER_DEVICE: &str = "uverbs0";
 
 /// A device as it is listed. It lives for ever, since contexts point to it after the list is freed.
 #[repr(C)]

@@ -12,6 +12,8 @@ use crate::c::{
 use crate::cast;
 use crate::guard::{self, Errno, Result};
 
+pub const PORT_CAPABILITIES: u32 = c::IBV_PORT_SYS_IMAGE_GUID_SUP | c::IBV_PORT_EXTENDED_SPEEDS_SUP;
+
 // The codes of InfiniBand's PortInfo, for a link of 100 Gb/s that is up.
 const WIDTH_4X: u8 = 2;
 const SPEED_EDR: u8 = 32;
@@ -66,7 +68,7 @@ fn port_attributes(device: &Description, number: u8) -> Result<ibv_port_attr> {
         max_mtu: port.mtu as u32,
         active_mtu: port.mtu as u32,
         gid_tbl_len: cast::number(port.gids.len())?,
-        port_cap_flags: c::IBV_PORT_SYS_IMAGE_GUID_SUP | c::IBV_PORT_EXTENDED_SPEEDS_SUP,
+        port_cap_flags: PORT_CAPABILITIES,
         max_msg_sz: device.limits.message_bytes,
         pkey_tbl_len: cast::number(port.pkeys.len())?,
         lid: port.lid,
