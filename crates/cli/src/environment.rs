@@ -37,8 +37,8 @@ impl Environment {
             // Its work is done: were it passed on, a nested `ghostnic run` would leave this fabric.
             (options::ISOLATED, None),
             ("LD_LIBRARY_PATH", Some(joined(&[vec![directory.to_vec()], search]))),
-            // The user's libraries stay first, where sanitizers and allocators want to be.
-            ("LD_PRELOAD", Some(joined(&[preload, vec![file.to_vec()]]))),
+            // Ours is first because its hooks pass every call on, whereas tcmalloc's go straight to the kernel.
+            ("LD_PRELOAD", Some(joined(&[vec![file.to_vec()], preload]))),
             ("ASAN_OPTIONS", Some(joined(&[asan, vec![ASAN_OPTION.to_vec()]]))),
         ]))
     }

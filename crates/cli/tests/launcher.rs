@@ -156,7 +156,7 @@ fn the_users_values_are_kept_and_nesting_adds_nothing() {
     let (outer, inner) = lines.split_at(4);
     assert_eq!(outer, inner);
     let directory = outer[0].strip_suffix(":/one::/t wo").unwrap();
-    assert_eq!(outer[1], format!("libm.so.6:libdl.so.2:{directory}/libibverbs.so.1"));
+    assert_eq!(outer[1], format!("{directory}/libibverbs.so.1:libm.so.6:libdl.so.2"));
     assert_eq!(outer[2], "detect_leaks=0:verify_asan_link_order=0");
 }
 
