@@ -69,21 +69,27 @@ fn a_nested_run_shares_the_fabric_unless_it_is_isolated_too() {
 fn twenty_isolated_runs_at_once_do_not_see_each_other_and_leave_nothing_behind() {
     let sandbox = Sandbox::new();
     let program = sandbox.compile("roll_call.c", &["-libverbs"]);
-    let roll_call = |options: &[&str], count: usize| {
+    let roll_call = |options: &[&str], count: usize, awaited: usize| {
         let board = tempfile::NamedTempFile::new().unwrap();
         let start = |_| {
             let mut command = sandbox.ghostnic(&["run", "--require-traffic"]);
-            Running::start(command.args(options).arg(&program).arg(board.path()).arg(count.to_string()))
+            Running::start(
+                command
+                    .args(options)
+                    .arg(&program)
+                    .arg(board.path())
+                    .args([count, awaited].map(|number| number.to_string())),
+            )
         };
         let runs: Vec<_> = (0..count).map(start).collect();
         runs.into_iter().map(|run| run.finish().success()).collect::<Vec<_>>()
     };
 
     // On one fabric the same program does hear the others.
-    for report in roll_call(&[], 3) {
+    for report in roll_call(&[], 3, 2) {
         assert!(report.starts_with("heard 2 others in "), "{report}");
     }
-    let reports = roll_call(&["--isolated"], 20);
+    let reports = roll_call(&["--isolated"], 20, 0);
     let fabrics = reports.iter().map(|report| report.strip_prefix("heard 0 others in ").expect(report));
     let directories: BTreeSet<_> = fabrics.map(directory_of).collect();
     assert_eq!(directories.len(), 20);

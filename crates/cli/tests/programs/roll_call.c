@@ -1,6 +1,6 @@
 /*
- * roll_call BOARD COUNT: one of COUNT processes that post their addresses in the file BOARD, send a datagram to
- * every address there, and count the datagrams that came from others.
+ * roll_call BOARD COUNT AWAITED: one of COUNT processes that post their addresses in the file BOARD, send a datagram
+ * to every address there, and count the datagrams that came from others, waiting for at least AWAITED.
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -18,7 +18,7 @@
 		}                                                              \
 	} while (0)
 
-enum { MOST = 32, SLOTS = MOST * MOST + 2, QKEY = 7, ROUTING_HEADER = 40, LAST_WORD = 0 };
+enum { MOST = 32, SLOTS = MOST * MOST + 1, QKEY = 7, ROUTING_HEADER = 40, LAST_WORD = 0 };
 
 struct address {
 	uint32_t lid, qpn;
@@ -93,8 +93,8 @@ static void meet(int board, struct address self, int count)
 
 int main(int argc, char **argv)
 {
-	CHECK(argc == 3);
-	int board = open(argv[1], O_RDWR | O_APPEND), count = atoi(argv[2]), others = 0;
+	CHECK(argc == 4);
+	int board = open(argv[1], O_RDWR | O_APPEND), count = atoi(argv[2]), awaited = atoi(argv[3]), others = 0;
 	CHECK(board >= 0 && count <= MOST);
 
 	open_queue_pair();
@@ -108,13 +108,14 @@ int main(int argc, char **argv)
 		send_word(all[i], getpid());
 	meet(board, self, 2 * count);
 
-	/* Everyone has sent by now. Datagrams from different senders have no order, so go round twice. */
-	for (int round = 0; round < 2; round++) {
-		send_word(self, LAST_WORD);
-		for (uint32_t word; (word = next_completion(qp->recv_cq).imm_data) != LAST_WORD;)
-			others += word != (uint32_t)getpid();
-	}
+	/* Everyone has sent by now, but a datagram may still be on its way when its send completes. */
+	while (others < awaited)
+		others += next_completion(qp->recv_cq).imm_data != (uint32_t)getpid();
 	meet(board, self, 3 * count);
+
+	send_word(self, LAST_WORD);
+	for (uint32_t word; (word = next_completion(qp->recv_cq).imm_data) != LAST_WORD;)
+		others += word != (uint32_t)getpid();
 	printf("heard %d others in %s", others, getenv("GHOSTNIC_FABRIC"));
 	return 0;
 }
