@@ -75,7 +75,7 @@ impl Span {
     }
 
     /// Copies as many bytes as both spans hold. The last of them lands last, since programs spin on it.
-    #[inline]
+    #[inline(always)]
     pub fn copy_from(self, source: Self) {
         let length = self.length.min(source.length);
         if length == 0 {

@@ -214,6 +214,20 @@ impl Consumer {
         self.next.position
     }
 
+    /// Whether there is no record to peek.
+    #[inline]
+    pub fn is_idle<const SLOTS: usize, const WORDS: usize, W: Word>(
+        &self,
+        ring: &Ring<SLOTS, WORDS, W>,
+    ) -> bool {
+        !self.is_next(ring.slot(self.next)[0].load(Ordering::Acquire))
+    }
+
+    #[inline]
+    fn is_next(&self, stamp: u64) -> bool {
+        (stamp >> 32) as u32 == self.next.position.wrapping_add(1)
+    }
+
     #[inline]
     pub fn peek<'r, const SLOTS: usize, const WORDS: usize, W: Word>(
         &self,
@@ -221,7 +235,7 @@ impl Consumer {
     ) -> Result<Option<Record<'r, W>>, Corrupt> {
         let slot = ring.slot(self.next);
         let stamp = slot[0].load(Ordering::Acquire);
-        if (stamp >> 32) as u32 != self.next.position.wrapping_add(1) {
+        if !self.is_next(stamp) {
             return Ok(None);
         }
         let length = stamp as u32 as usize;

@@ -37,7 +37,7 @@ pub struct Grant {
 
 impl Grant {
     /// Where `length` bytes at `iova` are in the owner's process, if a queue pair of `domain` may use them so.
-    #[inline]
+    #[inline(always)]
     pub fn locate(&self, domain: u32, needed: Access, iova: u64, length: u32) -> Result<u64, KeyFault> {
         let offset = iova.wrapping_sub(self.iova);
         if domain != self.domain {
@@ -64,7 +64,7 @@ pub struct Rights {
 impl Rights {
     /// Checks a write, read or atomic, and says where its bytes are in the responder's process.
     /// An operation on no bytes has no address, and its key is not looked at.
-    #[inline]
+    #[inline(always)]
     pub fn locate(
         &self,
         operation: &Operation,

@@ -56,7 +56,9 @@ impl Adapter {
 
     #[inline]
     pub(crate) fn note_traffic(&self) {
-        self.first_traffic.call_once(&self.on_first_traffic);
+        if !self.first_traffic.is_completed() {
+            self.first_traffic.call_once(&self.on_first_traffic);
+        }
     }
 }
 

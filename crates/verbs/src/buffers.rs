@@ -15,7 +15,7 @@ pub(crate) struct Keys<'a> {
 }
 
 impl Keys<'_> {
-    #[inline]
+    #[inline(always)]
     fn local(self, sge: &Sge, needed: Access) -> Result<Span, Cause> {
         let grant = self.table.grant(sge.key, self.queue_pair).ok_or(KeyFault::Unknown);
         match grant.and_then(|grant| grant.locate(self.domain, needed, sge.address, sge.length)) {
@@ -26,7 +26,7 @@ impl Keys<'_> {
     }
 
     /// The memory that a peer's write, read or atomic names.
-    #[inline]
+    #[inline(always)]
     pub fn remote(self, rights: Rights, operation: &Operation, length: u32) -> Result<Span, Refusal> {
         let address =
             rights.locate(operation, length, || self.table.grant(operation.remote_key, self.queue_pair))?;
@@ -64,7 +64,7 @@ impl<'a> Buffers<'a> {
         Self { sges, guard: None }
     }
 
-    #[inline]
+    #[inline(always)]
     fn resolve(&self, sge: &Sge) -> Result<Piece, Cause> {
         Ok(match self.guard {
             Some((keys, needed)) => Piece { span: keys.local(sge, needed)?, key: Some(sge.key) },
@@ -77,8 +77,24 @@ impl<'a> Buffers<'a> {
 
     /// Calls `each` with the pieces that make up `length` bytes from `offset`, and how many came before each.
     /// Only the keys of those pieces are checked.
-    #[inline]
+    #[inline(always)]
     pub fn walk<E: From<Cause>>(
+        &self,
+        offset: usize,
+        length: usize,
+        mut each: impl FnMut(Piece, usize) -> Result<(), E>,
+    ) -> Result<(), E> {
+        if let [only] = self.sges
+            && length != 0
+        {
+            let piece = self.resolve(only)?;
+            return each(Piece { span: piece.span.skip(offset).take(length), ..piece }, 0);
+        }
+        self.walk_several(offset, length, each)
+    }
+
+    #[inline(never)]
+    fn walk_several<E: From<Cause>>(
         &self,
         mut offset: usize,
         length: usize,
@@ -127,7 +143,7 @@ impl<'a> Buffers<'a> {
     }
 
     /// Fills `target` with the bytes from `offset` on.
-    #[inline]
+    #[inline(always)]
     pub fn gather(&self, offset: usize, target: Span) -> Result<(), Cause> {
         self.walk(offset, target.len(), |piece, done| {
             target.skip(done).copy_from(piece.span);
@@ -136,7 +152,7 @@ impl<'a> Buffers<'a> {
     }
 
     /// Puts `source` at `offset`.
-    #[inline]
+    #[inline(always)]
     pub fn scatter(&self, offset: usize, source: Span) -> Result<(), Cause> {
         self.walk(offset, source.len(), |piece, done| {
             piece.span.copy_from(source.skip(done));

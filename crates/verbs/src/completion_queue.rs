@@ -55,7 +55,7 @@ impl CompletionQueue {
 
     /// Hands up to `most` completions to `each`, with their position, and returns how many there were.
     /// `each` must not call the device.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&self, most: usize, each: impl FnMut(usize, &Completion)) -> usize {
         let store = &*self.0.store;
         if store.len() < most {

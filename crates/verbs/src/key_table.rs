@@ -112,7 +112,7 @@ impl KeyTable {
     }
 
     /// What `key` grants. It holds until the caller releases the lock of `queue_pair`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn grant(&self, key: u32, queue_pair: u32) -> Option<Grant> {
         let index = key_index(key);
         let slot = self.chunks[index / CHUNK].get()?.get(index % CHUNK)?;

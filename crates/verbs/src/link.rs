@@ -59,6 +59,12 @@ pub trait Endpoint: Send {
     /// Sends what it can of the queued requests.
     fn transmit(&mut self, work: &mut Work);
 
+    /// Sends a send or a write with immediate data before it is even queued, or declines. It gets the index
+    /// [`Work::next_request`], and is queued right afterwards.
+    fn try_transmit(&mut self, _work: &Work, _request: &Request<'_>) -> bool {
+        false
+    }
+
     /// Does a write, read or atomic on the responder's memory at once, or declines with `None`.
     /// All earlier requests have finished. Remote errors are the responder's to find, so it declines those.
     fn try_direct(&mut self, _work: &Work, _request: &Request<'_>) -> Option<Result<(), Cause>> {

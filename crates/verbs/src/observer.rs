@@ -4,13 +4,13 @@ use crate::{Completion, Error, Refusal, SendRequest, Sge, State};
 
 /// Something that happened on a queue pair.
 pub enum Observation<'a> {
-    SendPosted(&'a SendRequest<'a>),
+    SendPosted(SendRequest<'a>),
     ReceivePosted {
         id: u64,
         sges: &'a [Sge],
     },
     /// A request finished, whether or not it was signaled.
-    Completed(&'a Completion),
+    Completed(Completion),
     /// An incoming message was not accepted.
     Refused(Refusal),
     StateChanged {

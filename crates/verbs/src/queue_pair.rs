@@ -103,7 +103,7 @@ impl QueuePair {
 
     /// # Safety
     /// If the request is inline, its SGEs name readable memory. Other requests are checked against their keys.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post_send(&self, request: &SendRequest<'_>) -> Result<()> {
         let Halves { work, endpoint } = &mut *self.pair.lock();
         // SAFETY: by the caller's promise.
@@ -111,7 +111,7 @@ impl QueuePair {
         observed(work, result)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post_receive(&self, id: u64, sges: &[Sge]) -> Result<()> {
         let work = &mut self.pair.lock().work;
         let result = work.post_receive(id, sges);

@@ -58,7 +58,11 @@ impl Collector {
     pub fn collect(
         &mut self,
         peer: &Peer,
-        outbound: &Outbound, receipt: Option<u32>, pairs: &mut Pairs, effort: &mut Effort) -> Result<(), Corrupt> {
+        outbound: &Outbound,
+        receipt: Option<u32>,
+        pairs: &mut Pairs,
+        effort: &mut Effort,
+    ) -> Result<(), Corrupt> {
         let start = outbound.settled();
         let unsettled = outbound.produced().wrapping_sub(start);
         let receipt = receipt.map(|receipt| receipt.wrapping_sub(outbound.salt));
@@ -69,13 +73,19 @@ impl Collector {
         }
         if unsettled != 0 {
             if self.expects_reply && self.fruitless_polls >= POLLS_FOR_REPLY {
-self.doubt = DOUBT;
-}
-self.expects_reply &= effort.recurs && unsettled <= 2 && self.doubt == 0;
+                self.doubt = DOUBT;
+            }
+            self.expects_reply &= effort.recurs && unsettled <= 2 && self.doubt == 0;
             // Read first: every answer to a request before it is then in the other ring.
-            let consumed =
-                if self.expects_reply { receipt.unwrap_or(start) } else { outbound.channel.requests.consumed() };
-            let answered = self.take_answers(peer, outbound, pairs, effort)?;
+            let consumed = if self.expects_reply {
+                receipt.unwrap_or(start)
+            } else {
+                outbound.channel.requests.consumed()
+            };
+            let answered = !self.answers.is_idle(&outbound.channel.answers);
+            if answered {
+                self.take_answers(peer, outbound, pairs, effort)?;
+            }
             // An answer settles what came before its request, which may be further than `consumed`.
             if consumed.wrapping_sub(outbound.settled()) as i32 > 0 {
                 settle(outbound, consumed, pairs)?;
@@ -94,16 +104,15 @@ self.expects_reply &= effort.recurs && unsettled <= 2 && self.doubt == 0;
         Ok(())
     }
 
-    /// Returns whether there were any.
-    #[inline]
+    #[inline(never)]
     fn take_answers(
         &mut self,
         peer: &Peer,
         outbound: &Outbound,
         pairs: &mut Pairs,
         effort: &mut Effort,
-    ) -> Result<bool, Corrupt> {
-        let (channel, start) = (&*outbound.channel, self.answers.position());
+    ) -> Result<(), Corrupt> {
+        let channel = &*outbound.channel;
         // No more than a ringful can have been there before `consumed` was read.
         for _ in 0..ANSWER_SLOTS {
             let Some(record) = self.answers.peek(&channel.answers)? else { break };
@@ -120,14 +129,11 @@ self.expects_reply &= effort.recurs && unsettled <= 2 && self.doubt == 0;
             self.answers.advance(&record);
             self.answers.confirm(&channel.answers);
         }
-        let answered = self.answers.position() != start;
-        if answered {
-            fence(SeqCst);
-            if channel.responder_waits.load(Relaxed) != 0 && channel.responder_waits.swap(0, SeqCst) != 0 {
-                peer.ring();
-            }
+        fence(SeqCst);
+        if channel.responder_waits.load(Relaxed) != 0 && channel.responder_waits.swap(0, SeqCst) != 0 {
+            peer.ring();
         }
-        Ok(answered)
+        Ok(())
     }
 
     /// Kicks the peer's thread if the peer seems to poll but does not take the `oldest` record.

@@ -38,7 +38,7 @@ impl From<Cause> for Overtaken {
 }
 
 impl Route {
-    #[inline]
+    #[inline(always)]
     pub fn plan(&mut self, needed: Terms, request: &Request<'_>) -> Option<Plan<'_>> {
         let (operation, length) = (request.operation, request.length as usize);
         let view = self.peer.view.get()?;
@@ -65,7 +65,7 @@ impl Route {
 }
 
 impl Plan<'_> {
-    #[inline]
+    #[inline(always)]
     fn holds(&self) -> Result<(), Overtaken> {
         let Self { view, card, terms, remote, .. } = self;
         let holds =
@@ -74,7 +74,7 @@ impl Plan<'_> {
     }
 
     /// Calls `copy` with each part of the local buffers and its offset, while the plan holds.
-    #[inline]
+    #[inline(always)]
     fn in_strides(&self, request: &Request<'_>, copy: impl Fn(Span, usize) -> bool) -> Result<(), Overtaken> {
         request.buffers.walk(0, request.length as usize, |piece, mut done| {
             let mut rest = piece.span;
@@ -89,21 +89,37 @@ impl Plan<'_> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn carry_out(&self, work: &Work, request: &Request<'_>) -> Result<(), Overtaken> {
         let (buffers, length) = (&request.buffers, request.length as usize);
         if request.operation.opcode == Opcode::Write {
             if buffers.are_scattered() {
                 buffers.check(length)?;
             }
-            self.in_strides(request, |local, done| {
-                self.mapped.skip(done).copy_from(local);
-                true
-            })?;
+            if length <= STRIDE {
+                self.holds()?;
+                buffers.gather(0, self.mapped)?;
+            } else {
+                self.write_in_strides(request)?;
+            }
             work.tally().add(Counter::MapBytes, length as u64);
             return Ok(());
         }
-        buffers.check(length)?;
+        self.fetch(work, request)
+    }
+
+    #[inline(never)]
+    fn write_in_strides(&self, request: &Request<'_>) -> Result<(), Overtaken> {
+        self.in_strides(request, |local, done| {
+            self.mapped.skip(done).copy_from(local);
+            true
+        })
+    }
+
+    #[inline(never)]
+    fn fetch(&self, work: &Work, request: &Request<'_>) -> Result<(), Overtaken> {
+        let buffers = &request.buffers;
+        buffers.check(request.length as usize)?;
         if request.operation.opcode == Opcode::Read {
             self.in_strides(request, |local, done| {
                 self.view.read(self.remote, self.address.wrapping_add(done as u64), local, work.tally())
@@ -123,7 +139,7 @@ impl Plan<'_> {
 
 impl LocalEndpoint {
     /// See [`ghostnic_verbs::link::Endpoint::try_direct`].
-    #[inline]
+    #[inline(always)]
     pub fn go_direct(&mut self, work: &Work, request: &Request<'_>) -> Option<Result<(), Cause>> {
         let plan = self.route.as_mut()?.plan(self.needed_terms, request)?;
         let (card, key, psn) = (plan.card, request.operation.remote_key, self.requester.next_psn);

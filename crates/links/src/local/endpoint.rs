@@ -148,6 +148,11 @@ impl Endpoint for LocalEndpoint {
     }
 
     #[inline]
+    fn try_transmit(&mut self, work: &Work, request: &Request<'_>) -> bool {
+        self.send_at_once(work, request)
+    }
+
+    #[inline]
     fn try_direct(&mut self, work: &Work, request: &Request<'_>) -> Option<Result<(), Cause>> {
         self.go_direct(work, request)
     }

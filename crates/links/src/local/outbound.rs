@@ -79,7 +79,7 @@ impl Outbound {
     }
 
     /// Sends a record whose payload of `length` bytes `fill` writes.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &self,
         ticket: Ticket,

@@ -111,7 +111,7 @@ impl Packet {
             immediate,
             key,
             address: header[4],
-receipt,
+            receipt,
         })
     }
 
@@ -266,7 +266,7 @@ mod tests {
             immediate: u32::MAX - 2,
             key: u32::MAX - 3,
             address: u64::MAX,
-receipt: u32::MAX - 4,
+            receipt: u32::MAX - 4,
         };
         assert_eq!(Packet::parse(packet.emit()), Ok(packet));
         assert_eq!(Packet::parse([u64::MAX; 5]), Err(Corrupt));

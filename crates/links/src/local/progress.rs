@@ -43,7 +43,8 @@ impl Core {
     #[inline]
     pub(super) fn poll(&self, starved: bool) {
         self.regions.adopt_wanted();
-        let effort = Effort { by_poller: true, recurs: self.page.shared.attention.is_polled(), ..Effort::default() };
+        let effort =
+            Effort { by_poller: true, recurs: self.page.shared.attention.is_polled(), ..Effort::default() };
         let effort = self.pump.try_lock().map(|mut pump| pump.pass(&self.roster, effort)).unwrap_or_default();
         let Activity { polls, fruitless_polls, .. } = &self.activity;
         // A long copy counts like the polls that would have fitted in its time.

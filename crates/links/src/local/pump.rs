@@ -61,18 +61,25 @@ pub struct Pairs {
 }
 
 impl Pairs {
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, number: u32) -> Option<&Pair<LocalEndpoint>> {
+        let place = number as usize % CACHED_PAIRS;
+        if self.removals_seen != self.directory.removals.load(Acquire)
+            || self.cache[place].as_ref().is_none_or(|(cached, _)| *cached != number)
+        {
+            self.refill(place, number);
+        }
+        self.cache[place].as_ref().map(|(_, pair)| &**pair)
+    }
+
+    #[cold]
+    fn refill(&mut self, place: usize, number: u32) {
         let removals = self.directory.removals.load(Acquire);
         if std::mem::replace(&mut self.removals_seen, removals) != removals {
             self.cache.fill(None);
         }
-        let entry = &mut self.cache[number as usize % CACHED_PAIRS];
-        if entry.as_ref().is_none_or(|(cached, _)| *cached != number) {
-            let pair = self.directory.by_number.lock().get(&number)?.clone();
-            *entry = Some((number, pair));
-        }
-        entry.as_ref().map(|(_, pair)| &**pair)
+        let pair = self.directory.by_number.lock().get(&number).cloned();
+        self.cache[place] = pair.map(|pair| (number, pair));
     }
 
     /// Runs `news` on a queue pair, unless it has moved on from `attempt`.

@@ -59,11 +59,12 @@ pub struct Remote {
 
 impl Remote {
     /// The mapped bytes from `address` to the end of their window.
-    #[inline]
+    #[inline(always)]
     pub fn mapped_from(&self, address: u64) -> Span {
-        self.published
-            .window_at(address)
-            .map_or(Span::EMPTY, |(index, within)| self.spans[index].skip(within))
+        match self.published.window_at(address) {
+            Some((index, within)) => self.spans[index].skip(within),
+            None => Span::EMPTY,
+        }
     }
 
     /// How far it is from `address` to the next window.
@@ -112,7 +113,7 @@ impl View {
     }
 
     /// The region with this key. `last` keeps it for the next call.
-    #[inline]
+    #[inline(always)]
     pub fn region<'r>(&self, key: u32, last: &'r mut Option<Remote>) -> Option<&'r Remote> {
         if !last.as_ref().is_some_and(|last| last.published.key == key && self.is_current(last)) {
             *last = self.look_up(key);
@@ -120,6 +121,7 @@ impl View {
         last.as_ref()
     }
 
+    #[inline(never)]
     fn look_up(&self, key: u32) -> Option<Remote> {
         let published = self.page.region(key).read(key)?;
         let mapped = self.map(&published);
@@ -161,7 +163,7 @@ impl View {
 
     /// Fills `target` from `address` in `remote`, each part by the best tier. Returns whether it could.
     /// The bytes count only if the region is still current afterwards.
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, remote: &Remote, mut address: u64, mut target: Span, tally: &Tally) -> bool {
         while !target.is_empty() {
             let mapped = remote.mapped_from(address).take(target.len());

@@ -12,6 +12,7 @@ use ghostnic_wire::Psn;
 use super::endpoint::LocalEndpoint;
 use super::outbound::{Attempt, Outbound, Ticket, Unsent};
 use super::packet::{FRAGMENT, LARGE, Marks, Packet, Reference, STRIDE, put_words};
+use super::peer::Peer;
 
 /// How long datagrams wait for a peer that takes nothing, like a switch's head-of-queue lifetime.
 const DATAGRAM_LIFETIME: Duration = Duration::from_secs(1);
@@ -65,6 +66,17 @@ impl Requester {
         (self.next_psn, self.oldest_psn) = (psn, psn);
     }
 
+    /// All of the next request has gone.
+    #[inline]
+    fn note_sent(&mut self, packet: &Packet) {
+        self.offset = 0;
+        self.next_psn = self.next_psn.after(packet.mtu.packets(packet.length));
+        self.fetching += u32::from(packet.opcode.fetches());
+        if packet.opcode.takes_receive() {
+            self.after_two_sided = self.next + 1;
+        }
+    }
+
     #[inline]
     pub fn is_running(&self) -> bool {
         self.generation != 0
@@ -115,6 +127,35 @@ impl LocalEndpoint {
         }
     }
 
+    /// The short way for a message of one record with nothing to wait for. The long way deals with any failure.
+    #[inline]
+    pub fn send_at_once(&mut self, work: &Work, request: &Request<'_>) -> bool {
+        let (requester, length) = (&mut self.requester, request.length as usize);
+        if requester.pause != Pause::None
+            || requester.fetching != 0
+            || requester.referring.is_some()
+            || length >= LARGE
+        {
+            return false;
+        }
+        requester.next = work.next_request();
+        let Some((peer, outbound)) = self.channel() else { return false };
+        let packet = self.packet(work, request);
+        if self.send_copy(work, request, outbound, &packet, length).is_err() {
+            return false;
+        }
+        peer.ring();
+        self.requester.note_sent(&packet);
+        self.requester.next += 1;
+        true
+    }
+
+    #[inline]
+    fn channel(&self) -> Option<(&Peer, &Outbound)> {
+        let peer = &self.route.as_ref()?.peer;
+        Some((peer, peer.outbound.get()?))
+    }
+
     #[inline]
     pub fn send_queued(&mut self, work: &mut Work) {
         if !matches!(self.requester.pause, Pause::None | Pause::ForEarlier) {
@@ -155,9 +196,7 @@ impl LocalEndpoint {
             return step;
         }
         let mut packet = self.packet(work, request);
-        let Some((peer, outbound)) =
-            self.route.as_ref().and_then(|route| Some((&route.peer, route.peer.outbound.get()?)))
-        else {
+        let Some((peer, outbound)) = self.channel() else {
             return Step::Lost(Cause::PeerGone);
         };
         let mut referred = false;
@@ -182,12 +221,7 @@ impl LocalEndpoint {
             requester.offset = packet.offset;
             return self.after_unsent(work, unsent);
         }
-        requester.offset = 0;
-        requester.next_psn = requester.next_psn.after(packet.mtu.packets(request.length));
-        requester.fetching += u32::from(packet.opcode.fetches());
-        if packet.opcode.takes_receive() {
-            requester.after_two_sided = requester.next + 1;
-        }
+        requester.note_sent(&packet);
         if work.transport() == Transport::Datagram { Step::Done } else { Step::Sent }
     }
 
@@ -197,7 +231,9 @@ impl LocalEndpoint {
         let oldest = work.oldest_request();
         match work.may_start(request, self.requester.fetching) {
             Err(cause) => return Some(Step::Failed(cause)),
-            Ok(true) if self.requester.referring.is_none_or(|index| index < oldest) => {}
+            Ok(true) if self.requester.referring.is_none_or(|index| index < oldest) => {
+                self.requester.referring = None
+            }
             Ok(_) => return Some(Step::Pause(Pause::ForEarlier)),
         }
         let found = match request.datagram {
@@ -230,7 +266,7 @@ impl LocalEndpoint {
             .then_some(Step::Pause(Pause::ForEarlier))
     }
 
-    #[inline]
+    #[inline(always)]
     fn packet(&self, work: &Work, request: &Request<'_>) -> Packet {
         let (attributes, operation) = (work.attributes(), request.operation);
         let mut packet = Packet {
@@ -251,7 +287,7 @@ impl LocalEndpoint {
             immediate: operation.immediate,
             key: operation.remote_key,
             address: operation.remote_address,
-receipt: self.route.as_ref().map_or(0, |route| route.peer.receipt.load(Acquire)),
+            receipt: self.route.as_ref().map_or(0, |route| route.peer.receipt.load(Acquire)),
         };
         if let Some(datagram) = request.datagram {
             (packet.destination, packet.key) = (datagram.queue_pair, datagram.qkey);
@@ -274,14 +310,7 @@ receipt: self.route.as_ref().map_or(0, |route| route.peer.receipt.load(Acquire))
     ) -> Result<(u32, bool), Unsent> {
         let (opcode, offset, rest) =
             (packet.opcode, packet.offset as usize, (packet.length - packet.offset) as usize);
-        let ticket = |length: usize| Ticket {
-            attempt: self.attempt(work),
-            request: self.requester.next as u32,
-            completes: length == rest && !opcode.fetches() && packet.transport != Transport::Datagram,
-            // A microsecond for each kibibyte is slower than any tier.
-            patience: (length.min(STRIDE) / 1024) as u16
-                + if opcode.takes_receive() { TWO_SIDED_PATIENCE } else { ONE_SIDED_PATIENCE },
-        };
+        let ticket = |length| self.ticket(work, packet, length);
         if opcode.fetches() {
             outbound.send(ticket(rest), packet.emit(), 16, |payload| {
                 put_words(payload, [request.operation.compare_add, request.operation.swap]);
@@ -300,9 +329,35 @@ receipt: self.route.as_ref().map_or(0, |route| route.peer.receipt.load(Acquire))
             return Ok((reference.length, true));
         }
         let length = rest.min(FRAGMENT);
-        let gather = |payload: &[_]| request.buffers.gather(offset, span_of(payload).take(length));
-        outbound.send(ticket(length), packet.emit(), length, gather)?;
-        Ok((length as u32, false))
+        self.send_copy(work, request, outbound, packet, length).map(|()| (length as u32, false))
+    }
+
+    #[inline(always)]
+    fn send_copy(
+        &self,
+        work: &Work,
+        request: &Request<'_>,
+        outbound: &Outbound,
+        packet: &Packet,
+        length: usize,
+    ) -> Result<(), Unsent> {
+        let gather =
+            |payload: &[_]| request.buffers.gather(packet.offset as usize, span_of(payload).take(length));
+        outbound.send(self.ticket(work, packet, length), packet.emit(), length, gather)
+    }
+
+    /// For a record that stands for `length` bytes.
+    #[inline(always)]
+    fn ticket(&self, work: &Work, packet: &Packet, length: usize) -> Ticket {
+        let is_last = packet.offset as usize + length == packet.length as usize;
+        Ticket {
+            attempt: self.attempt(work),
+            request: self.requester.next as u32,
+            completes: is_last && !packet.opcode.fetches() && packet.transport != Transport::Datagram,
+            // A microsecond for each kibibyte is slower than any tier.
+            patience: (length.min(STRIDE) / 1024) as u16
+                + if packet.opcode.takes_receive() { TWO_SIDED_PATIENCE } else { ONE_SIDED_PATIENCE },
+        }
     }
 
     /// A reference to the bytes at `offset`, if they are many and the responder can reach them.

@@ -72,15 +72,36 @@ struct Visit<'a> {
 impl Responder {
     /// Returns the last [`Packet::receipt`] that came.
     #[inline]
-    pub fn serve(&mut self, peer: &Peer, pairs: &mut Pairs, effort: &mut Effort) -> Result<Option<u32>, Corrupt> {
+    pub fn serve(
+        &mut self,
+        peer: &Peer,
+        pairs: &mut Pairs,
+        effort: &mut Effort,
+    ) -> Result<Option<u32>, Corrupt> {
         let (Some(inbound), Some(view)) = (peer.inbound.get(), peer.view.get()) else { return Ok(None) };
-        let (channel, mut receipt) = (&*inbound.channel, None);
+        if self.requests.is_idle(&inbound.channel.requests) {
+            return Ok(None);
+        }
+        self.serve_records(peer, view, &inbound.channel, pairs, effort)
+    }
+
+    /// Apart from [`Responder::serve`], so that an idle poll stays a few instructions.
+    #[inline(never)]
+    fn serve_records(
+        &mut self,
+        peer: &Peer,
+        view: &View,
+        channel: &Channel,
+        pairs: &mut Pairs,
+        effort: &mut Effort,
+    ) -> Result<Option<u32>, Corrupt> {
+        let mut receipt = None;
         let (start, first_answer, bytes_before) =
             (self.requests.position(), self.answers.position(), effort.bytes);
         while self.requests.position().wrapping_sub(start) < RECORDS_PER_VISIT
             && effort.bytes - bytes_before < BYTES_PER_VISIT
             && let Some(record) = self.requests.peek(&channel.requests)?
-            && self.has_room(channel, 8)?
+            && (self.answers.reserve(&channel.answers, 8).is_some() || self.has_room(channel, 8)?)
         {
             let visit = Visit { view, channel, record: &record, packet: Packet::parse(record.header)? };
             if receipt.replace(visit.packet.receipt).is_some() {
@@ -116,7 +137,7 @@ impl Responder {
     }
 
     /// Whether an answer of `length` bytes fits. If not, the peer rings once it has made room.
-    #[inline]
+    #[inline(never)]
     fn has_room(&mut self, channel: &Channel, length: usize) -> Result<bool, Corrupt> {
         for last_try in [false, true] {
             if self.answers.reserve(&channel.answers, length).is_some() {
@@ -132,6 +153,7 @@ impl Responder {
     }
 
     /// Sends an answer to the first record, for which there is room.
+    #[inline(never)]
     fn answer(&mut self, channel: &Channel, answer: Answer, data: Span) {
         if let Some(payload) = self.answers.reserve(&channel.answers, data.len()) {
             span_of(payload).copy_from(data);
@@ -304,6 +326,7 @@ impl Responder {
         Ok(end)
     }
 
+    #[inline(never)]
     fn answer_fetch(
         &mut self,
         visit: &Visit<'_>,
@@ -335,6 +358,7 @@ impl Responder {
     }
 
     /// Copies from the requester's region, which must stay registered and posted throughout.
+    #[inline(never)]
     fn follow_reference(
         &mut self,
         visit: &Visit<'_>,
@@ -364,6 +388,7 @@ impl Responder {
     }
 }
 
+#[inline(never)]
 fn routing_header(visit: &Visit<'_>, endpoint: &LocalEndpoint) -> Result<[u8; 40], Corrupt> {
     let (packet, member) = (&visit.packet, &endpoint.core.member);
     if packet.transport != Transport::Datagram || packet.length > packet.mtu.bytes() {

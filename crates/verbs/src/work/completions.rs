@@ -1,15 +1,16 @@
 //! The completions that wait to be polled, and the slots that they hold.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 use ghostnic_host::lock::Lock;
 
+use super::fifo::Fifo;
 use crate::adapter::Adapter;
 use crate::event::EventSource;
-use crate::{Completion, Error, EventKind, Result};
+use crate::{Completion, EventKind, Result};
 
+#[derive(Clone, Copy)]
 struct Entry {
     completion: Completion,
     /// Its work queue's place in [`Contents::queues`].
@@ -31,7 +32,7 @@ enum Arming {
 struct Retired(AtomicU32);
 
 struct Contents {
-    entries: VecDeque<Entry>,
+    entries: Fifo<Entry>,
     arming: Arming,
     overrun: bool,
     queues: Vec<Arc<Retired>>,
@@ -55,10 +56,7 @@ impl CompletionStore {
         notifications: Option<EventSource<()>>,
         errors: EventSource<EventKind>,
     ) -> Result<Self> {
-        let mut entries = VecDeque::new();
-        entries
-            .try_reserve_exact(capacity as usize)
-            .map_err(|_| Error::OutOfMemory { what: "a completion queue" })?;
+        let entries = Fifo::new(capacity, "a completion queue")?;
         let contents = Contents {
             entries,
             arming: Arming::Off,
@@ -81,7 +79,7 @@ impl CompletionStore {
         self.length.load(Ordering::Relaxed)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take(&self, most: usize, mut each: impl FnMut(usize, &Completion)) -> usize {
         if self.len() == 0 {
             return 0;
@@ -89,16 +87,12 @@ impl CompletionStore {
         let contents = &mut *self.contents.lock();
         let mut taken = 0;
         while taken < most
-            && let Some(entry) = contents.entries.front()
+            && let Some(entry) = contents.entries.get(0)
         {
             contents.queues[entry.queue as usize].0.store(entry.retires, Ordering::Release);
             each(taken, &entry.completion);
-            contents.entries.pop_front();
+            contents.entries.drop_front();
             taken += 1;
-        }
-        if contents.entries.is_empty() {
-            // Starts again at the front, so that a huge queue touches only the memory that it needs.
-            contents.entries.clear();
         }
         self.length.store(contents.entries.len(), Ordering::Relaxed);
         taken
@@ -165,18 +159,18 @@ impl Reporter {
     }
 
     /// Adds a completion whose polling retires the first `retires` requests.
-    #[inline]
+    #[inline(always)]
     pub fn report(&self, completion: Completion, retires: u64, solicited: bool) -> Result<(), Overrun> {
         let store = &*self.store;
         let mut contents = store.contents.lock();
-        if contents.overrun || contents.entries.len() == store.capacity as usize {
+        if contents.overrun || contents.entries.is_full() {
             if !std::mem::replace(&mut contents.overrun, true) {
                 store.errors.raise(EventKind::CompletionQueueError);
             }
             return Err(Overrun);
         }
         let needed = if solicited || completion.cause.is_some() { Arming::Solicited } else { Arming::Any };
-        contents.entries.push_back(Entry { completion, queue: self.queue, retires: retires as u32 });
+        contents.entries.push(Entry { completion, queue: self.queue, retires: retires as u32 });
         store.length.store(contents.entries.len(), Ordering::Relaxed);
         if contents.arming >= needed {
             store.disarm(&mut contents);

@@ -1,6 +1,7 @@
 //! The state of a queue pair under its lock, and the rules that change it.
 
 mod completions;
+mod fifo;
 mod queue;
 mod receiving;
 mod sending;
@@ -124,7 +125,7 @@ impl Work {
         Keys { table: &self.fixed.adapter.keys, domain: self.fixed.domain, queue_pair: self.number }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn observe<'a>(&self, observation: impl FnOnce() -> Observation<'a>) {
         if let Some(observer) = &self.fixed.adapter.observer {
             observer.observe(self.number, observation());
@@ -179,8 +180,8 @@ impl Work {
     }
 
     /// Counts a finished request and shows it to the observer.
-    #[inline]
-    fn account(&self, completion: &Completion, requests: Counter, bytes: Counter) {
+    #[inline(always)]
+    fn account(&self, completion: Completion, requests: Counter, bytes: Counter) {
         match completion.cause {
             None => {
                 self.tally.add(requests, 1);
@@ -194,7 +195,7 @@ impl Work {
     }
 
     /// A queue pair that cannot report a completion is broken.
-    #[inline]
+    #[inline(always)]
     fn survive(&mut self, reported: Result<(), Overrun>) {
         if reported.is_err() && self.state() != State::Error {
             self.break_with(EventKind::QueuePairFatal);

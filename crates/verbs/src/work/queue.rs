@@ -1,39 +1,30 @@
 //! The storage of a send or receive queue.
 
-use std::collections::VecDeque;
-
 use zerocopy::FromZeros;
 
 use super::completions::Reporter;
+use super::fifo::Fifo;
 use crate::{Error, Result, Sge};
-
-struct Entry<T> {
-    request: T,
-    /// Where its SGEs are in [`Queue::room`].
-    start: u32,
-    sges: u32,
-}
 
 /// Unfinished requests in order, each with room for its SGEs. All memory is reserved at the start.
 ///
 /// Requests have an index: the number posted before them.
 pub(super) struct Queue<T> {
-    entries: VecDeque<Entry<T>>,
+    /// Each with its number of SGEs.
+    entries: Fifo<(T, usize)>,
     room: Box<[Sge]>,
     stride: usize,
-    next_start: usize,
     pub depth: u32,
     pub posted: u64,
     pub reporter: Reporter,
 }
 
-impl<T> Queue<T> {
+impl<T: Copy> Queue<T> {
     pub fn new(depth: u32, stride: usize, reporter: Reporter) -> Result<Self> {
-        const NO_MEMORY: Error = Error::OutOfMemory { what: "a work queue" };
-        let mut entries = VecDeque::new();
-        entries.try_reserve_exact(depth as usize).map_err(|_| NO_MEMORY)?;
-        let room = <[Sge]>::new_box_zeroed_with_elems(depth as usize * stride).map_err(|_| NO_MEMORY)?;
-        Ok(Self { entries, room, stride, next_start: 0, depth, posted: 0, reporter })
+        let what = "a work queue";
+        let room = <[Sge]>::new_box_zeroed_with_elems(depth as usize * stride)
+            .map_err(|_| Error::OutOfMemory { what })?;
+        Ok(Self { entries: Fifo::new(depth, what)?, room, stride, depth, posted: 0, reporter })
     }
 
     #[inline]
@@ -43,7 +34,7 @@ impl<T> Queue<T> {
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.entries.len() == 0
     }
 
     /// The index of the oldest unfinished request, or of the next one if there is none.
@@ -53,23 +44,15 @@ impl<T> Queue<T> {
     }
 
     /// Adds a request to a queue that is not full, and returns its room, which starts with its `sges` SGEs.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, request: T, sges: usize) -> &mut [Sge] {
-        if self.entries.is_empty() {
-            // Starts again at the front, so that a deep queue touches only the memory that it needs.
-            self.entries.clear();
-            self.next_start = 0;
-        } else if self.next_start == self.room.len() {
-            self.next_start = 0;
-        }
-        let start = self.next_start;
-        self.next_start += self.stride;
+        let start = self.entries.place(self.entries.len()) * self.stride;
+        self.entries.push((request, sges));
         self.posted += 1;
-        self.entries.push_back(Entry { request, start: start as u32, sges: sges as u32 });
         &mut self.room[start..][..self.stride]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_with(&mut self, request: T, sges: &[Sge]) {
         match (self.push(request, sges.len()), sges) {
             // The usual case, without a call of `memcpy`.
@@ -78,10 +61,11 @@ impl<T> Queue<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, index: u64) -> Option<(&T, &[Sge])> {
-        let entry = self.entries.get(index.wrapping_sub(self.oldest()) as usize)?;
-        Some((&entry.request, &self.room[entry.start as usize..][..entry.sges as usize]))
+        let ahead = index.wrapping_sub(self.oldest()) as usize;
+        let (request, sges) = self.entries.get(ahead)?;
+        Some((request, &self.room[self.entries.place(ahead) * self.stride..][..*sges]))
     }
 
     #[inline]
@@ -91,7 +75,7 @@ impl<T> Queue<T> {
 
     #[inline]
     pub fn drop_front(&mut self) {
-        self.entries.pop_front();
+        self.entries.drop_front();
     }
 
     /// Forgets every request and completion.
@@ -103,6 +87,7 @@ impl<T> Queue<T> {
     /// Resets the queue for good, and frees its memory.
     pub fn close(&mut self) {
         self.reset();
-        (self.entries, self.room, self.depth) = Default::default();
+        self.entries.close();
+        (self.room, self.depth) = Default::default();
     }
 }

@@ -51,7 +51,7 @@ pub enum Target<'a> {
 
 impl Target<'_> {
     /// Calls `each` with the spans for `length` bytes at `at` in the message, and how many came before each.
-    #[inline]
+    #[inline(always)]
     pub fn walk(&self, at: usize, length: usize, mut each: impl FnMut(Span, usize)) -> Result<(), Refusal> {
         match self {
             Self::Region(span) => each(span.skip(at).take(length), 0),
@@ -72,7 +72,7 @@ fn receive_refusal(cause: Cause) -> Refusal {
 }
 
 impl Work {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post_receive(&mut self, id: u64, sges: &[Sge]) -> Result<()> {
         let state = self.state();
         if state == State::Reset {
@@ -96,7 +96,7 @@ impl Work {
     }
 
     /// Checks that the queue pair listens to the sender at all. It comes before a link's own checks.
-    #[inline]
+    #[inline(always)]
     pub fn admit(&self, arrival: &Arrival<'_>) -> Result<(), Refusal> {
         let (origin, ours) = (&arrival.origin, &self.attributes);
         if !ours.state.receives() {
@@ -120,7 +120,7 @@ impl Work {
     }
 
     /// Checks an admitted message against the receive or the region that it needs. It changes nothing.
-    #[inline]
+    #[inline(always)]
     pub fn target(&self, arrival: &Arrival<'_>) -> Result<Target<'_>, Refusal> {
         let opcode = arrival.operation.opcode;
         if opcode.takes_receive() {
@@ -140,7 +140,7 @@ impl Work {
     }
 
     /// All of a message's data has been moved.
-    #[inline]
+    #[inline(always)]
     pub fn accept(&mut self, arrival: &Arrival<'_>) {
         if !self.established {
             self.establish();
@@ -216,12 +216,12 @@ impl Work {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish_receive(&mut self, completion: Completion, solicited: bool) {
         let Some((&id, _)) = self.fixed.receives.front() else { return };
         self.fixed.receives.drop_front();
         let completion = Completion { id, queue_pair: self.number, ..completion };
-        self.account(&completion, Counter::Receives, Counter::ReceiveBytes);
+        self.account(completion, Counter::Receives, Counter::ReceiveBytes);
         let receives = &self.fixed.receives;
         self.survive(receives.reporter.report(completion, receives.oldest(), solicited));
     }

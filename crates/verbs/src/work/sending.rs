@@ -22,6 +22,7 @@ pub struct Datagram {
 }
 
 /// A request in the send queue, without its SGEs.
+#[derive(Clone, Copy)]
 pub(super) struct Posted {
     id: u64,
     operation: Operation,
@@ -43,7 +44,7 @@ pub struct Request<'a> {
 
 impl Work {
     /// Checks what a post can refuse, and returns the request's length.
-    #[inline]
+    #[inline(always)]
     fn check_post(&self, request: &SendRequest<'_>) -> Result<u32> {
         let (state, transport, opcode) = (self.state(), self.transport(), request.operation.opcode);
         let capacity = &self.fixed.capacity;
@@ -69,7 +70,7 @@ impl Work {
 
     /// # Safety
     /// The SGEs of an inline request name readable memory.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn post_send(
         &mut self,
         request: &SendRequest<'_>,
@@ -78,22 +79,28 @@ impl Work {
         let length = self.check_post(request)?;
         let SendRequest { id, ref operation, mut flags, sges, .. } = *request;
         flags.set(SendFlags::INLINE, request.is_inline());
-        if self.fixed.adapter.is_observed() {
-            self.observe(|| Observation::SendPosted(request));
-        } else if !operation.opcode.takes_receive()
-            && self.fixed.sends.is_empty()
-            && self.state() == State::ReadyToSend
+        self.observe(|| Observation::SendPosted(*request));
+        let mut is_sent = false;
+        if self.state() == State::ReadyToSend
+            && self.transport() != Transport::Datagram
+            && !self.fixed.adapter.is_observed()
             && self.check_length(operation.opcode, length).is_ok()
         {
             // SAFETY: by the caller's promise.
             let buffers = unsafe { self.buffers(sges, operation.opcode, flags) };
-            if let Some(outcome) =
-                endpoint.try_direct(self, &Request { operation, flags, length, buffers, datagram: None })
+            let early = Request { operation, flags, length, buffers, datagram: None };
+            if operation.opcode.takes_receive() {
+                is_sent = endpoint.try_transmit(self, &early);
+            } else if self.fixed.sends.is_empty()
+                && let Some(outcome) = endpoint.try_direct(self, &early)
             {
                 self.fixed.sends.posted += 1;
-                self.report_send(id, operation.opcode, flags, length, outcome.err());
-                if outcome.is_err() {
-                    self.enter(State::Error);
+                match outcome {
+                    Ok(()) => self.report_send(id, operation.opcode, flags, length, None),
+                    Err(cause) => {
+                        self.report_send(id, operation.opcode, flags, length, Some(cause));
+                        self.enter(State::Error);
+                    }
                 }
                 if self.state() != State::ReadyToSend {
                     endpoint.follow(self);
@@ -116,16 +123,16 @@ impl Work {
         } else {
             self.fixed.sends.push_with(posted, sges);
         }
-        if self.state() == State::ReadyToSend {
-            endpoint.transmit(self);
-        } else {
+        if self.state() != State::ReadyToSend {
             self.flush_sends();
             endpoint.follow(self);
+        } else if !is_sent {
+            endpoint.transmit(self);
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn datagram_of(&self, request: &SendRequest<'_>) -> Option<Datagram> {
         let to = request.destination.filter(|_| self.transport() == Transport::Datagram)?;
         // A Q_Key with its top bit set stands for the sender's own.
@@ -135,7 +142,7 @@ impl Work {
 
     /// # Safety
     /// With `INLINE`, the SGEs name memory that is readable for `'a`.
-    #[inline]
+    #[inline(always)]
     unsafe fn buffers<'a>(&'a self, sges: &'a [Sge], opcode: Opcode, flags: SendFlags) -> Buffers<'a> {
         if flags.contains(SendFlags::INLINE) {
             // SAFETY: by the caller's promise; what fetches data is never inline, so it is only read.
@@ -145,7 +152,7 @@ impl Work {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_length(&self, opcode: Opcode, length: u32) -> Result<(), Cause> {
         let device = &self.fixed.adapter.description;
         let most = if self.transport() == Transport::Datagram {
@@ -168,8 +175,14 @@ impl Work {
         self.fixed.sends.oldest()
     }
 
-    /// The unfinished request with this index.
+    /// The index that the next request will get.
     #[inline]
+    pub fn next_request(&self) -> u64 {
+        self.fixed.sends.posted
+    }
+
+    /// The unfinished request with this index.
+    #[inline(always)]
     pub fn request(&self, index: u64) -> Option<Request<'_>> {
         let (Posted { operation, flags, length, datagram, .. }, sges) = self.fixed.sends.get(index)?;
         // SAFETY: a queued inline request has one SGE, which points at its data in the queue.
@@ -179,7 +192,7 @@ impl Work {
 
     /// Whether `request` may start while `fetching` earlier reads and atomics are unfinished.
     /// An error is for [`Work::fail_request`], once the request is the oldest.
-    #[inline]
+    #[inline(always)]
     pub fn may_start(&self, request: &Request<'_>, fetching: u32) -> Result<bool, Cause> {
         let opcode = request.operation.opcode;
         self.check_length(opcode, request.length)?;
@@ -212,7 +225,7 @@ impl Work {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish_request(&mut self, cause: Option<Cause>) {
         if let Some((&Posted { id, operation: Operation { opcode, .. }, flags, length, .. }, _)) =
             self.fixed.sends.front()
@@ -223,7 +236,7 @@ impl Work {
     }
 
     /// Reports the request that came just before the oldest unfinished one.
-    #[inline]
+    #[inline(always)]
     fn report_send(&mut self, id: u64, opcode: Opcode, flags: SendFlags, length: u32, cause: Option<Cause>) {
         let completion = Completion {
             id,
@@ -233,7 +246,7 @@ impl Work {
             queue_pair: self.number,
             ..Completion::default()
         };
-        self.account(&completion, Counter::Requests, Counter::RequestBytes);
+        self.account(completion, Counter::Requests, Counter::RequestBytes);
         if cause.is_some() || self.fixed.signal_all || flags.contains(SendFlags::SIGNALED) {
             let sends = &self.fixed.sends;
             self.survive(sends.reporter.report(completion, sends.oldest(), false));
