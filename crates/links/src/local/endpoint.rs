@@ -58,12 +58,18 @@ impl LocalEndpoint {
             let card = &core.page.shared.pairs[index];
             card.generation.store(0, SeqCst);
             if !state.receives() {
-                card.terms.store(0, SeqCst);
-                if let Some(key) = card.wait_for_copy(|_| true) {
-                    core.regions.revoke(key);
-                }
+                Self::replace_terms(&core, card, 0);
             }
         })
+    }
+
+    /// Returns once no direct copy under other terms is left.
+    fn replace_terms(core: &Core, card: &PairCard, terms: u64) {
+        if ![0, terms].contains(&card.terms.swap(terms, SeqCst))
+            && let Some(key) = card.wait_for_copy(|_| true)
+        {
+            core.regions.revoke(key);
+        }
     }
 
     #[inline]
@@ -106,7 +112,7 @@ impl LocalEndpoint {
             && work.transport() != Transport::Datagram
             && self.core.tiers != Tiers::RING;
         self.card().domain.store(work.rights().domain, Relaxed);
-        self.card().terms.store(if open { Terms::offered_by(work).0 } else { 0 }, SeqCst);
+        Self::replace_terms(&self.core, self.card(), if open { Terms::offered_by(work).0 } else { 0 });
     }
 }
 
