@@ -1,6 +1,7 @@
 //! The requesters' timers, which the progress thread serves.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -12,19 +13,19 @@ use super::outbound::Attempt;
 pub struct Timers {
     pub alarm: Alarm,
     /// When, for which queue pair, and in which of its generations. None is cancelled: it just goes stale.
-    due: Lock<BTreeSet<(Instant, u32, u32)>>,
+    due: Lock<BinaryHeap<Reverse<(Instant, u32, u32)>>>,
 }
 
 impl Timers {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { alarm: Alarm::new()?, due: Lock::default() })
+        Ok(Self { alarm: Alarm::new()?, due: Lock::new(BinaryHeap::with_capacity(64)) })
     }
 
     pub fn set(&self, after: Duration, attempt: Attempt) {
         let (timer, mut due) =
-            ((Instant::now() + after, attempt.queue_pair, attempt.generation), self.due.lock());
-        due.insert(timer);
-        if due.first() == Some(&timer) {
+            (Reverse((Instant::now() + after, attempt.queue_pair, attempt.generation)), self.due.lock());
+        due.push(timer);
+        if due.peek() == Some(&timer) {
             self.alarm.set(after);
         }
     }
@@ -32,12 +33,12 @@ impl Timers {
     /// The next timer that had run out at `now`. If there is none, sets the alarm for the first that will.
     pub fn pop(&self, now: Instant) -> Option<Attempt> {
         let mut due = self.due.lock();
-        let &(when, queue_pair, generation) = due.first()?;
+        let &Reverse((when, queue_pair, generation)) = due.peek()?;
         if when > now {
             self.alarm.set(when.saturating_duration_since(Instant::now()));
             return None;
         }
-        due.pop_first();
+        due.pop();
         Some(Attempt { queue_pair, generation })
     }
 }
