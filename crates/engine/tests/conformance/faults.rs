@@ -1,7 +1,7 @@
 //! A wrong key, range, right or domain: the status, both states, the event, the flush, and no changed byte.
 
 use ghostnic_verbs::Status::{Flushed, Success};
-use ghostnic_verbs::{Access, Counter, EventKind, Opcode, Sge, State, Status, Transport};
+use ghostnic_verbs::{Access, Counter, EventKind, Mtu, Opcode, Sge, State, Status, Transport};
 
 use crate::case::{Case, all_need, case, each, over};
 use crate::rig::*;
@@ -12,6 +12,7 @@ pub fn cases() -> Vec<Case> {
         case(a_read_needs_responder_resources),
         case(a_message_longer_than_its_receive_fails_on_both_sides),
         case(a_message_longer_than_the_device_allows_is_a_length_error),
+        case(packets_longer_than_the_responders_mtu_are_invalid).needs(Feature::ManualConnection),
         case(requests_before_a_refused_one_succeed),
         case(a_fault_leaves_other_queue_pairs_alone),
         case(a_region_needs_only_the_right_that_is_used),
@@ -223,6 +224,14 @@ fn a_message_longer_than_the_device_allows_is_a_length_error(rig: &Rig) {
         let sges = lengths.map(|length| Sge { length, ..local.all() });
         assert_fails(&a, &b, Request::new(Opcode::Write, &sges, remote.all()), Status::LocalLength);
     }
+}
+
+fn packets_longer_than_the_responders_mtu_are_invalid(rig: &Rig) {
+    let narrow = Options::tuned(RC, |attributes| attributes.path_mtu = Mtu::Bytes256);
+    let (a, b) = rig.join(rig.a.peer(RC), rig.b.peer(narrow));
+    let (local, remote) = (rig.a.buffer(PAGE), rig.b.buffer(PAGE));
+    let request = Request::write(local.all(), remote.all());
+    assert_refused(&a, &b, request, Status::RemoteInvalidRequest, EventKind::InvalidRequest);
 }
 
 /// The responder has done them before it meets the bad one, so they keep their results.

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Acquire;
 use std::thread;
 
-use ghostnic_verbs::{Access, Sge, Status, Transport};
+use ghostnic_verbs::{Access, Sge, Transport};
 use rustix::mm::{MapFlags, ProtFlags};
 
 use crate::case::{Case, case, each, over};
@@ -114,9 +114,7 @@ fn the_last_byte_lands_last(rig: &Rig, transport: Transport) {
                 data[length - 1] = round;
                 local.write(0, &data);
                 thread::scope(|scope| {
-                    scope.spawn(|| {
-                        a.run(&Request::write(local.all(), remote.all())).status() == Status::Success
-                    });
+                    scope.spawn(|| a.run(&Request::write(local.all(), remote.all())));
                     let landed = || remote.byte(length - 1).load(Acquire) == round;
                     until("the last byte", || (0..2000).any(|_| landed()).then_some(()));
                     assert_eq!(remote.read(length - 100, 100), data[length - 100..]);

@@ -20,7 +20,7 @@ pub fn cases() -> Vec<Case> {
     cases.push(case(a_peer_lost_during_an_endless_rnr_wait).needs(Feature::ReceiverNotReady));
     cases.push(case(a_peer_that_becomes_ready_in_time).needs(Feature::ManualConnection));
     cases.push(case(a_wrong_lid).needs(Feature::Lids));
-    let mistakes = [Mistake::StillInInit, Mistake::WrongNumber, Mistake::WrongPsn];
+    let mistakes = [Mistake::StillInInit, Mistake::WrongNumber, Mistake::WrongGid, Mistake::WrongPsn];
     cases.extend(all_need(Feature::ManualConnection, each(&mistakes, a_wrong_connection)));
     cases.extend(over(&[UC, UD], without_a_receive_the_message_is_dropped));
     cases.extend(over(&[UC, UD], an_unreliable_sender_does_not_notice_a_lost_peer));
@@ -123,6 +123,7 @@ fn a_peer_lost_during_an_endless_rnr_wait(rig: &Rig) {
 enum Mistake {
     StillInInit,
     WrongNumber,
+    WrongGid,
     WrongPsn,
 }
 
@@ -134,6 +135,10 @@ fn a_wrong_connection(rig: &Rig, mistake: Mistake) {
     match mistake {
         Mistake::StillInInit => {}
         Mistake::WrongNumber => a.options.attributes.peer_queue_pair += 7,
+        Mistake::WrongGid => {
+            a.aim(rig.b.global_path(), b.number());
+            a.options.attributes.path.global.as_mut().unwrap().destination.0[15] ^= 0x40;
+        }
         Mistake::WrongPsn => a.options.attributes.send_psn += 1000,
     }
     a.advance_to(State::ReadyToSend);

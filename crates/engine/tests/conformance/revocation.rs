@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::thread;
 
-use ghostnic_verbs::{Access, AttributeMask, Attributes, Opcode, Sge, State, Status};
+use ghostnic_verbs::{Access, AttributeMask, Attributes, Counter, Opcode, Sge, State, Status};
 
 use crate::case::{Case, case, each};
 use crate::rig::*;
@@ -15,6 +15,7 @@ pub fn cases() -> Vec<Case> {
         case(overlapping_regions_have_their_own_rights_and_lives),
         case(a_flushed_send_buffer_is_no_longer_read),
         case(a_flushed_read_buffer_is_no_longer_written),
+        case(a_waiting_send_whose_region_is_gone_fails).needs(Feature::ReceiverNotReady),
         case(a_receive_whose_region_is_gone_fails),
     ];
     cases.extend(each(&ways, between_requests));
@@ -154,6 +155,17 @@ fn a_flushed_read_buffer_is_no_longer_written(rig: &Rig) {
         local.write(0, &pattern(round, MIB));
         drop(rig.pair(RC));
         local.verify();
+    }
+}
+
+fn a_waiting_send_whose_region_is_gone_fails(rig: &Rig) {
+    for size in SMALL_AND_LARGE {
+        let ((a, b), mut local) = (rig.pair(RC), rig.a.buffer(size));
+        a.post(&Request::send(local.all()));
+        a.await_count(Counter::RnrRetries, 1);
+        local.deregister();
+        a.sent(0, Status::LocalProtection);
+        assert_eq!(b.state(), State::ReadyToSend);
     }
 }
 

@@ -21,6 +21,7 @@ pub fn cases() -> Vec<Case> {
     cases.extend(over(&[RC, UC], several_mebibytes));
     cases.extend(over(&TRANSPORTS, scatter_and_gather));
     cases.extend(over(&TRANSPORTS, inline_data_is_taken_at_the_post));
+    cases.extend(over(&TRANSPORTS, a_long_stream_wraps_every_queue));
     cases.extend(over(&[RC, UC], no_bytes_need_no_key));
     cases
 }
@@ -92,7 +93,32 @@ fn several_mebibytes(rig: &Rig, transport: Transport) {
     let (a, b) = rig.pair(transport);
     let (local, remote) = (rig.a.buffer(4 * MIB), rig.b.buffer(4 * MIB));
     for opcode in data_opcodes(transport) {
-        transfer(&a, &b, opcode, (&local, 5), (&remote, 11), 3 * MIB + 12_345);
+        transfer(&a, &b, opcode, (&local, 0), (&remote, 0), MIB);
+        transfer(&a, &b, opcode, (&local, 5), (&remote, 11), 3 * MIB + 1);
+    }
+}
+
+/// Bursts of mixed sizes, so that a link's buffers fill and wrap at ever different places.
+fn a_long_stream_wraps_every_queue(rig: &Rig, transport: Transport) {
+    const BURST: usize = 50;
+    let (a, b) = rig.pair(transport);
+    let (most, room) = (if transport == UD { 1024 } else { 20_000 }, b.header_room());
+    let (local, remote) = (rig.a.buffer(most + BURST), rig.b.buffer(BURST * (room + most)));
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..14 {
+        let sizes = [(); BURST].map(|()| random.usize(..=most) >> (4 * random.usize(..3)));
+        for (slot, size) in sizes.into_iter().enumerate() {
+            b.receive(slot as u64, &[remote.sge(slot * (room + most), room + most)]);
+            let request = Request::send(local.sge(slot, size));
+            a.post(&if slot == BURST - 1 { request } else { request.unsignaled() });
+        }
+        for (slot, size) in sizes.into_iter().enumerate() {
+            assert_eq!(b.received(slot as u64, Success).length as usize, room + size);
+            remote.tolerate(slot * (room + most), room);
+            remote.expect(slot * (room + most) + room, &local.read(slot, size));
+        }
+        a.sent(0, Success);
+        remote.verify();
     }
 }
 
