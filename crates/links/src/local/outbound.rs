@@ -92,12 +92,13 @@ impl Outbound {
             return Err(Unsent::Closed);
         }
         let payload = sender.producer.reserve(&self.channel.requests, length).ok_or(Unsent::Full)?;
-        fill(payload).map_err(Unsent::Local)?;
         let position = sender.producer.position();
         let Ticket { attempt, request, completes, patience } = ticket;
         let [who, what] = &self.tickets[position as usize % REQUEST_SLOTS];
         who.store(u64::from(attempt.queue_pair) | u64::from(attempt.generation) << 32, Relaxed);
         what.store(u64::from(request) | u64::from(patience) << 32 | u64::from(completes) << 48, Relaxed);
+        // Last of all: between the stores to the slot, the polling peer could take its line back.
+        fill(payload).map_err(Unsent::Local)?;
         self.produced.store(position.wrapping_add(1), Release);
         sender.producer.publish(&self.channel.requests, header, length);
         Ok(())
