@@ -5,6 +5,7 @@
 
 mod c;
 mod cast;
+mod cm;
 mod exports;
 mod files;
 mod guard;

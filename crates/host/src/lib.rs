@@ -1,6 +1,7 @@
 //! The operating system behind safe types. Internal to ghostnic: nothing here is a stable interface.
 
 pub mod address_space;
+pub mod addresses;
 pub mod adoption;
 pub mod counters;
 pub mod doorbell;

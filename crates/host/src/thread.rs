@@ -53,14 +53,22 @@ fn timespec(duration: Duration) -> Timespec {
 pub struct Watcher(PrivateFd);
 
 impl Watcher {
+    const INPUT: epoll::EventFlags =
+        epoll::EventFlags::IN.union(epoll::EventFlags::RDHUP).union(epoll::EventFlags::ET);
+
     pub fn new() -> io::Result<Self> {
         PrivateFd::open(|| epoll::create(epoll::CreateFlags::CLOEXEC)).map(Self)
     }
 
     /// Reports `token` each time that `fd` gets new input or is hung up on, until it is closed.
     pub fn watch(&self, fd: impl AsFd, token: u64) -> io::Result<()> {
-        let flags = epoll::EventFlags::IN | epoll::EventFlags::RDHUP | epoll::EventFlags::ET;
-        Ok(epoll::add(&self.0, fd, epoll::EventData::new_u64(token), flags)?)
+        Ok(epoll::add(&self.0, fd, epoll::EventData::new_u64(token), Self::INPUT)?)
+    }
+
+    /// Sets whether a watched `fd` is also reported when it gets room for output.
+    pub fn report_room(&self, fd: impl AsFd, token: u64, wanted: bool) -> io::Result<()> {
+        let flags = if wanted { Self::INPUT | epoll::EventFlags::OUT } else { Self::INPUT };
+        Ok(epoll::modify(&self.0, fd, epoll::EventData::new_u64(token), flags)?)
     }
 
     /// Sleeps until something is reported or `timeout` has passed, and gives `each` the tokens.

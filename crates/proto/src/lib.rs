@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod connection;
 mod retry;
 mod sequence;
 

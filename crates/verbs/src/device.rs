@@ -12,6 +12,7 @@ use crate::adapter::Adapter;
 use crate::event::{self, Events};
 use crate::key_table::{STRIPES, stripe_of};
 use crate::link::{AnyPair, Link};
+use crate::management::Management;
 use crate::{AsyncEvent, Description, Error, EventKind, Result};
 
 struct Engine {
@@ -54,6 +55,10 @@ impl Device {
 
     pub fn description(&self) -> &Description {
         &self.0.adapter.description
+    }
+
+    pub fn management(&self) -> Arc<dyn Management> {
+        self.0.link.management()
     }
 
     pub fn downgrade(&self) -> WeakDevice {

@@ -20,6 +20,7 @@ mod error;
 mod event;
 mod key_table;
 pub mod link;
+pub mod management;
 mod observer;
 mod queue_pair;
 mod region;

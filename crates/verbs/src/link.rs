@@ -12,6 +12,7 @@ pub use crate::access::{Grant, Rights};
 pub use crate::adapter::Adapter;
 pub use crate::buffers::{Buffers, Piece};
 pub use crate::key_table::key_index;
+use crate::management::Management;
 pub use crate::work::{Arrival, Blueprint, Datagram, Origin, Request, Target, Work};
 use crate::{Attributes, Cause, Result};
 
@@ -46,6 +47,9 @@ pub trait Link: Send + Sync {
 
     /// The program may now sleep until a completion, so the link must progress by itself.
     fn arm(&self);
+
+    /// What a connection manager needs of the link.
+    fn management(&self) -> Arc<dyn Management>;
 }
 
 /// A link's half of one queue pair. Its methods are called with the queue pair locked.

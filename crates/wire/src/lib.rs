@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+pub mod cm;
+mod fields;
 mod grh;
 mod psn;
 

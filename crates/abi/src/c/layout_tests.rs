@@ -8,7 +8,7 @@ use ghostnic_verbs::{
     Sge, State, Status, Transport,
 };
 
-use super::{constants, context, device, objects, work};
+use super::{cm, constants, context, device, extended, objects, work};
 
 pub struct Layout {
     pub c_type: &'static str,
@@ -20,7 +20,7 @@ pub struct Layout {
 
 /// Compiles assertions that each C expression has its value, and returns the compiler's complaints.
 fn disagreements(facts: impl IntoIterator<Item = (String, i64)>) -> String {
-    let mut source = String::from("#include <infiniband/verbs.h>\n");
+    let mut source = String::from("#include <rdma/rdma_cma.h>\n");
     for (expression, value) in facts {
         source += &format!("_Static_assert(({expression}) == {value}, \"{expression} is not {value}\");\n");
     }
@@ -45,7 +45,8 @@ fn assert_in_c(facts: impl IntoIterator<Item = (String, i64)>) {
 #[test]
 fn structs_match_the_headers() {
     let mut facts = Vec::new();
-    let layouts = [context::LAYOUTS, device::LAYOUTS, objects::LAYOUTS, work::LAYOUTS];
+    let layouts =
+        [cm::LAYOUTS, extended::LAYOUTS, context::LAYOUTS, device::LAYOUTS, objects::LAYOUTS, work::LAYOUTS];
     for &Layout { c_type, size, alignment, fields } in layouts.into_iter().flatten() {
         // These are declared in part, or grow with rdma-core and are passed with their size.
         if !["struct ibv_send_wr", "struct ibv_port_attr"].contains(&c_type) {

@@ -5,17 +5,21 @@
 
 #![allow(non_camel_case_types, non_snake_case)]
 
+mod cm;
 mod constants;
 mod context;
 mod device;
+mod extended;
 #[cfg(test)]
 mod layout_tests;
 mod objects;
 mod work;
 
+pub use cm::*;
 pub use constants::*;
 pub use context::*;
 pub use device::*;
+pub use extended::*;
 pub use objects::*;
 pub use work::*;
 

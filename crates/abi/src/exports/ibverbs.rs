@@ -1,7 +1,7 @@
 //! libibverbs' public symbols.
 
 use super::export;
-use crate::verbs::{address, channel, context, cq, device, events, memory, qp, query};
+use crate::verbs::{address, channel, context, cq, device, events, memory, multicast, qp, query, srq};
 use crate::{files, names, rates, unsupported};
 
 export!("@@IBVERBS_1.0":
@@ -53,11 +53,11 @@ export!("@@IBVERBS_1.1":
     ibv_query_port => query::port_as_of_old,
     ibv_rate_to_mbps => rates::to_mbps,
     mbps_to_ibv_rate => rates::from_mbps,
-    ibv_attach_mcast => unsupported::errno,
+    ibv_attach_mcast => multicast::attach,
     ibv_copy_ah_attr_from_kern => unsupported::nothing,
-    ibv_create_srq => unsupported::null,
-    ibv_destroy_srq => unsupported::errno,
-    ibv_detach_mcast => unsupported::errno,
+    ibv_create_srq => srq::create,
+    ibv_destroy_srq => srq::destroy,
+    ibv_detach_mcast => multicast::detach,
     ibv_modify_srq => unsupported::errno,
     ibv_query_srq => unsupported::errno,
     ibv_rereg_mr => unsupported::minus_one,

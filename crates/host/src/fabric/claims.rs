@@ -14,19 +14,25 @@ pub(super) enum Resource {
         record: usize,
     },
     Member(u64),
+    /// The right to change who is bound to a port.
+    Port {
+        lid: u16,
+        row: u32,
+    },
 }
 
 /// The claims of one member. The file must not be mapped: a child's copy of a mapping would keep the locks.
 pub(super) struct Claims(pub PrivateFd);
 
 impl Claims {
-    fn control(&self, command: i32, resource: Resource) -> io::Result<libc::flock> {
+    fn control(&self, command: i32, kind: i32, resource: Resource) -> io::Result<libc::flock> {
         let byte = match resource {
             Resource::Block(block) => block as i64,
             Resource::Counters { lid, record } => 1 << 40 | i64::from(lid) << 20 | record as i64,
             Resource::Member(id) => 1 << 48 | id as i64,
+            Resource::Port { lid, row } => 1 << 44 | i64::from(lid) << 20 | i64::from(row),
         };
-        let (l_type, l_whence) = (libc::F_WRLCK as _, libc::SEEK_SET as _);
+        let (l_type, l_whence) = (kind as _, libc::SEEK_SET as _);
         let mut lock = libc::flock { l_type, l_whence, l_start: byte, l_len: 1, l_pid: 0 };
         // SAFETY: both commands that are used take a pointer to one `flock`.
         match unsafe { libc::fcntl(self.0.as_fd().as_raw_fd(), command, &raw mut lock) } {
@@ -37,13 +43,17 @@ impl Claims {
 
     /// Returns whether the resource is ours now. One that was ours before counts too.
     pub fn take(&self, resource: Resource) -> io::Result<bool> {
-        match self.control(libc::F_OFD_SETLK, resource) {
+        match self.control(libc::F_OFD_SETLK, libc::F_WRLCK, resource) {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => Ok(false),
             taken => taken.map(|_| true),
         }
     }
 
+    pub fn release(&self, resource: Resource) -> io::Result<()> {
+        self.control(libc::F_OFD_SETLK, libc::F_UNLCK, resource).map(drop)
+    }
+
     pub fn is_held_by_another(&self, resource: Resource) -> io::Result<bool> {
-        Ok(i32::from(self.control(libc::F_OFD_GETLK, resource)?.l_type) != libc::F_UNLCK)
+        Ok(i32::from(self.control(libc::F_OFD_GETLK, libc::F_WRLCK, resource)?.l_type) != libc::F_UNLCK)
     }
 }

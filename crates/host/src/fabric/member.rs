@@ -57,7 +57,7 @@ pub struct Member {
     pub id: MemberId,
     pub lid: u16,
     pub listener: Socket,
-    claims: Claims,
+    pub(super) claims: Claims,
     numbers: Lock<Numbers>,
 }
 

@@ -4,12 +4,14 @@
 //! |---|---|
 //! | `fabric` | the layout version, the GUIDs, and the owner of each block of queue pair numbers |
 //! | `counters-LID` | a node's traffic counters |
+//! | `ports-LID` | who is bound to each of a node's ports |
 //! | `member-ID` | a member's listening socket |
 //!
 //! Whatever a member holds, it holds by an open-file lock on `fabric`, so the kernel frees it at any death.
 
 mod claims;
 mod member;
+mod ports;
 
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -19,6 +21,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rustix::fs::{FallocateFlags, Mode, OFlags, fallocate, fstat, open, openat};
 
 pub use self::member::{Member, MemberId, Numbered};
+pub use self::ports::{Binding, Lease, PortSpace, Ports};
 use crate::counters::BLOCK_SIZE;
 use crate::fork::PrivateFd;
 use crate::mapping::{Shared, check_file_size_limit};

@@ -3,6 +3,7 @@
 mod collect;
 mod direct;
 mod endpoint;
+mod management;
 mod outbound;
 mod outcome;
 mod packet;
@@ -32,9 +33,11 @@ use ghostnic_host::lock::Lock;
 use ghostnic_host::mapping::Shared;
 use ghostnic_host::thread::{self, Watcher};
 use ghostnic_verbs::link::{Adapter, AnyPair, Blueprint, Grant, Halves, Link};
+use ghostnic_verbs::management::Management;
 use ghostnic_verbs::{Error, Limits, Result};
 
 use self::endpoint::LocalEndpoint;
+use self::management::Exchange;
 use self::page::OwnPage;
 use self::peer::Roster;
 use self::progress::{Activity, ProgressThread};
@@ -55,6 +58,7 @@ struct Core {
     bell: Doorbell,
     watcher: Watcher,
     timers: Timers,
+    exchange: Exchange,
     regions: Regions,
     mapped_regions: Arc<AtomicUsize>,
     directory: Arc<Directory>,
@@ -80,6 +84,7 @@ impl Core {
             page,
             page_file,
             bell,
+            exchange: Exchange::new(&watcher)?,
             watcher,
             timers,
             mapped_regions: Arc::default(),
@@ -159,6 +164,10 @@ impl Link for LocalLink {
 
     fn arm(&self) {
         self.core.prepare_for_sleep();
+    }
+
+    fn management(&self) -> Arc<dyn Management> {
+        self.core.clone()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use ghostnic_host::fabric::MemberId;
-use ghostnic_host::socket::{Received, Socket};
+use ghostnic_host::socket::Socket;
 
 use super::Core;
 use super::peer::Peer;
@@ -12,7 +12,8 @@ use super::peer::Peer;
 const FIRST_TOKEN: u64 = 1 << 40;
 pub const BELL: u64 = FIRST_TOKEN;
 pub const ALARM: u64 = FIRST_TOKEN + 1;
-pub const LISTENER: u64 = FIRST_TOKEN + 2;
+pub const MANAGEMENT_ALARM: u64 = FIRST_TOKEN + 2;
+pub const LISTENER: u64 = FIRST_TOKEN + 3;
 
 pub struct Reception {
     next_token: u64,
@@ -88,7 +89,9 @@ impl Reception {
 
     fn retire(&mut self, core: &Core, peer: &Peer) {
         self.callers.retain(|_, caller| *caller != peer.id);
+        core.receive_datagrams(peer);
         core.pump.lock().retire(&core.roster, peer);
+        core.report_death(peer);
     }
 }
 
@@ -103,5 +106,6 @@ fn is_connected(core: &Core, peer: &Peer) -> bool {
             }
         }
     }
-    peer.inbound.get().is_none_or(|inbound| matches!(inbound.socket.receive(&mut [0]), Ok(Received::Nothing)))
+    core.send_waiting_datagrams(peer);
+    core.receive_datagrams(peer)
 }

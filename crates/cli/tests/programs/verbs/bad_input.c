@@ -3,7 +3,6 @@
 
 #include <infiniband/umad.h>
 #include <limits.h>
-#include <rdma/rdma_cma.h>
 #include <rdma/rsocket.h>
 
 static const struct rig_opts plain;
@@ -230,11 +229,6 @@ static void what_is_missing_says_so(void)
 	FAILS(ibv_rereg_mr(p->a.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0), IBV_REREG_MR_ERR_INPUT, EOPNOTSUPP);
 	FAILS(ibv_create_cq_ex(d->ctx, &(struct ibv_cq_init_attr_ex){ .cqe = 1 }), NULL, EOPNOTSUPP);
 	FAILS(ibv_qp_to_qp_ex(p->a.qp), NULL, EOPNOTSUPP);
-	int devices = 99;
-	FAILS(rdma_get_devices(&devices), NULL, EOPNOTSUPP);
-	CHECK_EQ("the length of a list that failed", devices, 0);
-	FAILS(rdma_create_event_channel(), NULL, EOPNOTSUPP);
-	FAILS(rdma_create_id(NULL, &(struct rdma_cm_id *){ NULL }, NULL, RDMA_PS_TCP), -1, EOPNOTSUPP);
 	FAILS(rread(0, &group, 1), -1, EOPNOTSUPP);
 	FAILS(umad_open_port(NULL, 0), -EOPNOTSUPP, EOPNOTSUPP);
 }

@@ -1,0 +1,206 @@
+//! Event channels and their events.
+
+use std::ffi::{c_int, c_void};
+use std::os::fd::{AsFd, AsRawFd};
+use std::ptr;
+
+use ghostnic_cm::{Channel, Detail, Event, EventKind, Id, Receipt, Target};
+
+use super::devices::Shared;
+use super::ids;
+use super::queues::Lent;
+use crate::c::{rdma_cm_event, rdma_cm_id, rdma_conn_param, rdma_event_channel, rdma_ud_param};
+use crate::cast::{self, Handle};
+use crate::guard::{self, Errno, Result};
+use crate::verbs::wait;
+
+impl Handle for rdma_event_channel {
+    type Hidden = Channel;
+}
+
+impl Handle for rdma_cm_event {
+    /// The detail holds the private data.
+    type Hidden = (Detail, Receipt);
+}
+
+pub extern "C" fn create_channel() -> *mut rdma_event_channel {
+    guard::or_null(|| {
+        let channel = Shared::get()?.manager.create_channel()?;
+        cast::create(None, |_| Ok((rdma_event_channel { fd: channel.as_fd().as_raw_fd() }, channel)))
+    })
+}
+
+pub unsafe extern "C" fn destroy_channel(channel: *mut rdma_event_channel) {
+    let close_ids = |channel: &Channel| {
+        channel.close_ids();
+        Ok(())
+    };
+    // SAFETY: by the call's contract.
+    guard::or((), || unsafe { cast::destroy(channel, close_ids) });
+}
+
+/// # Safety
+/// The channel is alive, has no ids, and is not used again.
+pub(super) unsafe fn free_channel(channel: *mut rdma_event_channel) {
+    // SAFETY: by the caller's promise, which also rules out a failure.
+    let _ = unsafe { cast::destroy(channel, |_| Ok(())) };
+}
+
+fn datagram_parameters(target: &Target, private_data: *const c_void, length: usize) -> rdma_ud_param {
+    rdma_ud_param {
+        private_data,
+        private_data_len: length as u8,
+        ah_attr: target.path.into(),
+        qp_num: target.queue_pair,
+        qkey: target.qkey,
+    }
+}
+
+/// The struct points into the detail's private data.
+fn to_c(event: &Event, id: *mut rdma_cm_id, listen_id: *mut rdma_cm_id) -> rdma_cm_event {
+    let mut visible =
+        rdma_cm_event { id, listen_id, event: event.kind as u32, status: event.status, ..Default::default() };
+    match &event.detail {
+        Detail::None => {}
+        Detail::Peer(peer) => {
+            visible.param.conn = rdma_conn_param {
+                private_data: peer.private_data.as_ptr().cast(),
+                private_data_len: peer.private_data.len() as u8,
+                responder_resources: peer.responder_resources,
+                initiator_depth: peer.initiator_depth,
+                flow_control: peer.flow_control.into(),
+                retry_count: peer.retry_count,
+                rnr_retry_count: peer.rnr_retry,
+                srq: peer.shared_receive_queue.into(),
+                qp_num: peer.queue_pair,
+            };
+        }
+        Detail::Service { target, private_data } => {
+            visible.param.ud = datagram_parameters(target, private_data.as_ptr().cast(), private_data.len());
+        }
+        Detail::Group { target, tag, .. } => {
+            visible.param.ud = datagram_parameters(target, *tag as *const c_void, 0)
+        }
+        Detail::User(argument) => visible.param.arg = *argument,
+    }
+    visible
+}
+
+/// Gives a struct to the new id of a request.
+///
+/// # Safety
+/// The listener is alive, and so is the channel that the request came through.
+unsafe fn welcome(
+    newcomer: Id,
+    listener: *mut rdma_cm_id,
+    channel: *mut rdma_event_channel,
+) -> Result<*mut rdma_cm_id> {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let is_synchronous = cast::hidden(listener)?.is_synchronous();
+        let channel = if is_synchronous { ptr::null_mut() } else { channel };
+        let like =
+            rdma_cm_id { channel, context: (*listener).context, ps: (*listener).ps, ..Default::default() };
+        let id = ids::wrap(like, |channel, tag| {
+            newcomer.set_tag(tag)?;
+            newcomer.migrate(channel)?;
+            Ok(newcomer)
+        })?;
+        ids::refresh(id).map(|()| id).inspect_err(|_| _ = ids::destroy(id))
+    }
+}
+
+/// The next event, once the descriptor has been read. `None` means read again.
+///
+/// # Safety
+/// `channel` is null or alive.
+unsafe fn take(channel: *mut rdma_event_channel) -> Result<Option<*mut rdma_cm_event>> {
+    // SAFETY: by the caller's promise.
+    let Some(mut event) = unsafe { cast::hidden(channel) }?.event_after_read() else { return Ok(None) };
+    let (mut id, mut listener) = (event.tag as *mut rdma_cm_id, ptr::null_mut());
+    // SAFETY: an id lives until its events are acknowledged.
+    unsafe {
+        if let Some(newcomer) = event.newcomer.take() {
+            // A request that cannot be given an id has been rejected, and is none of the program's business.
+            let Ok(new) = welcome(newcomer, id, channel) else { return Ok(None) };
+            (id, listener) = (new, id);
+        } else if matches!(event.kind, EventKind::AddressResolved | EventKind::RouteResolved) {
+            ids::refresh(id)?;
+        } else if let Some(pair) = Lent::by(id) {
+            cast::hidden(id)?.cm.follow(&mut event, &pair);
+        }
+    }
+    let visible = to_c(&event, id, listener);
+    cast::create(None, |_| Ok((visible, (event.detail, event.receipt)))).map(Some)
+}
+
+pub unsafe extern "C-unwind" fn get(channel: *mut rdma_event_channel, out: *mut *mut rdma_cm_event) -> c_int {
+    wait::for_event(
+        || {
+            // SAFETY: by the call's contract.
+            let channel = unsafe { cast::hidden(channel) }?;
+            if out.is_null() { Err(Errno::INVALID) } else { Ok(channel.as_fd().as_raw_fd()) }
+        },
+        // SAFETY: by the call's contract.
+        || unsafe { take(channel)?.map_or(Ok(false), |event| cast::output(out, event).map(|()| true)) },
+    )
+}
+
+pub unsafe extern "C" fn acknowledge(event: *mut rdma_cm_event) -> c_int {
+    // SAFETY: by the call's contract.
+    guard::or_minus_one(|| unsafe { cast::destroy(event, |_| Ok(())) })
+}
+
+/// Acknowledges the event that a synchronous id holds.
+///
+/// # Safety
+/// `id` is alive.
+pub(super) unsafe fn release_held(id: *mut rdma_cm_id) {
+    // SAFETY: by the caller's promise, and the event is the id's own. It fails only if there is none.
+    let _ = unsafe { cast::destroy(ptr::replace(&raw mut (*id).event, ptr::null_mut()), |_| Ok(())) };
+}
+
+/// What an event's status means as the outcome of a call.
+pub(super) fn outcome(event: &rdma_cm_event) -> Result<()> {
+    match event.status {
+        0 => Ok(()),
+        _ if event.event == EventKind::Rejected as u32 => Err(Errno(libc::ECONNREFUSED)),
+        status => Err(Errno(status.saturating_abs())),
+    }
+}
+
+/// Runs `start`. A synchronous id then waits for its next event, holds it, and fails if that does.
+///
+/// # Safety
+/// `id` is null or alive.
+pub(super) unsafe fn complete(
+    id: *mut rdma_cm_id,
+    start: impl FnOnce(&ids::Identifier) -> Result<()>,
+) -> c_int {
+    // SAFETY: by the caller's promise. The id is not null once `hidden` has accepted it.
+    unsafe {
+        let started = || {
+            cast::hidden(id)
+                .and_then(|identifier| start(identifier).map(|()| Some(identifier.is_synchronous())))
+        };
+        match guard::or(None, started) {
+            None => return -1,
+            Some(false) => return 0,
+            Some(true) => release_held(id),
+        }
+        if get((*id).channel, &raw mut (*id).event) != 0 {
+            return -1;
+        }
+        guard::or_minus_one(|| outcome(cast::input((*id).event)?))
+    }
+}
+
+pub unsafe extern "C" fn write(id: *mut rdma_cm_id, kind: u32, status: c_int, argument: u64) -> c_int {
+    guard::or_minus_one(|| {
+        if kind != EventKind::User as u32 {
+            return Err(Errno::INVALID);
+        }
+        // SAFETY: by the call's contract.
+        Ok(unsafe { cast::hidden(id) }?.cm.post_event(EventKind::User, status, Detail::User(argument))?)
+    })
+}

@@ -1,0 +1,244 @@
+//! Binding, listening, and the resolution of addresses and routes.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use ghostnic_verbs::management::{Binding, Location};
+use ghostnic_verbs::{Gid, GlobalRoute, Path, Port};
+use ghostnic_wire::cm::PathRecord;
+
+use crate::event::Report;
+use crate::id::{Entry, Key, Stage, service_id};
+use crate::manager::Table;
+use crate::{Detail, Error, EventKind, Id, Result};
+
+/// Linux's limit, which also stands in for a backlog of zero or less.
+const MOST_BACKLOG: usize = 1024;
+/// What Linux assumes where no subnet manager tells it. It gives queue pairs a timeout of half a second.
+const PACKET_LIFETIME: u8 = 16;
+/// `IBV_RATE_100_GBPS`, which is the port's.
+const RATE: u8 = 16;
+
+/// What is known so far of an id's two ends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Route {
+    pub source: Option<SocketAddr>,
+    pub destination: Option<SocketAddr>,
+    /// Present once the id is tied to the device, which a wildcard address does not do.
+    /// Until `is_resolved`, only its ends and its P_Key count.
+    pub path: Option<PathRecord>,
+    pub is_resolved: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setting {
+    TypeOfService(u8),
+    ReuseAddress(bool),
+    /// Whether a wildcard leaves the other version of IP alone.
+    OneFamily(bool),
+    AckTimeout(u8),
+    /// Takes the place of resolving the route.
+    Path(PathRecord),
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Settings {
+    type_of_service: u8,
+    reusable: bool,
+    one_family: Option<bool>,
+    pub ack_timeout: Option<u8>,
+}
+
+/// The attributes of an address handle or a queue pair for a path.
+pub(crate) fn to_path(record: &PathRecord, port: &Port) -> Path {
+    let source_index = port.gids.iter().position(|gid| gid.0 == record.source_gid).unwrap_or_default();
+    Path {
+        lid: record.destination_lid,
+        service_level: record.service_level,
+        source_path_bits: 0,
+        static_rate: record.rate,
+        port: Port::NUMBER,
+        global: record.is_global().then_some(GlobalRoute {
+            destination: Gid(record.destination_gid),
+            flow_label: record.flow_label,
+            source_index: source_index as u8,
+            hop_limit: record.hop_limit,
+            traffic_class: record.traffic_class,
+        }),
+    }
+}
+
+/// The wildcard and the loopback address of the same family.
+fn wildcard_and_loopback(like: SocketAddr) -> (IpAddr, IpAddr) {
+    match like {
+        SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED.into(), Ipv4Addr::LOCALHOST.into()),
+        SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED.into(), Ipv6Addr::LOCALHOST.into()),
+    }
+}
+
+impl Entry {
+    fn set_route(&mut self, path: PathRecord) -> Result<()> {
+        if self.stage != Stage::AddressResolved {
+            return Err(Error::WrongStage("resolved to an address, and not yet to a route"));
+        }
+        (self.stage, self.route.path, self.route.is_resolved) = (Stage::RouteResolved, Some(path), true);
+        self.report(Report::plain(EventKind::RouteResolved));
+        Ok(())
+    }
+}
+
+impl Table {
+    fn locate(&self, address: SocketAddr) -> Result<Option<Location>> {
+        self.link.locate(address).map_err(Error::system("look an address up"))
+    }
+
+    fn path_between(&self, source: Location, destination: Option<Location>) -> PathRecord {
+        let port = &self.description.port;
+        PathRecord {
+            source_gid: source.gid.0,
+            source_lid: source.lid,
+            destination_gid: destination.map_or([0; 16], |location| location.gid.0),
+            destination_lid: destination.map_or(0, |location| location.lid),
+            pkey: port.pkeys[0],
+            mtu: port.mtu as u8,
+            rate: RATE,
+            packet_lifetime: PACKET_LIFETIME,
+            ..PathRecord::default()
+        }
+    }
+
+    fn bind(&mut self, key: Key, address: SocketAddr) -> Result<()> {
+        let &mut Entry { stage, space, settings, .. } = self.entry(key)?;
+        if stage != Stage::Idle {
+            return Err(Error::WrongStage("unbound"));
+        }
+        let mut path = None;
+        if !address.ip().is_unspecified() {
+            let location = self.locate(address)?.ok_or(Error::NotOurAddress(address.ip()))?;
+            path = Some(self.path_between(location, None));
+        }
+        let one_family = settings.one_family.unwrap_or(address.is_ipv4());
+        let binding = Binding { space, address, reusable: settings.reusable, one_family };
+        let lease = self.link.bind(binding).map_err(Error::system("bind the address"))?;
+        let entry = self.entry(key)?;
+        entry.route = Route { source: Some(lease.binding.address), path, ..Route::default() };
+        (entry.stage, entry.lease) = (Stage::Bound, Some(lease));
+        Ok(())
+    }
+
+    /// The source and the destination without wildcards, and the path between them, if the link has one.
+    fn resolve(&self, mut source: SocketAddr, mut destination: SocketAddr) -> Result<Option<Route>> {
+        let is_group = destination.ip().is_multicast();
+        if source.ip().is_unspecified() {
+            let port = source.port();
+            source = destination;
+            source.set_port(port);
+            if is_group || source.ip().is_unspecified() || source.ip().is_loopback() {
+                source.set_ip(wildcard_and_loopback(source).1);
+            }
+        }
+        if destination.ip().is_unspecified() {
+            destination.set_ip(source.ip());
+        }
+        let Some(here) = self.locate(source)? else { return Ok(None) };
+        let there = if is_group { Some(here) } else { self.locate(destination)? };
+        Ok(there.map(|there| Route {
+            source: Some(source),
+            destination: Some(destination),
+            path: Some(self.path_between(here, Some(there))),
+            is_resolved: false,
+        }))
+    }
+}
+
+impl Id {
+    pub fn route(&self) -> Result<Route> {
+        self.with(|entry| Ok(entry.route))
+    }
+
+    /// Port 0 stands for any unused port.
+    pub fn bind(&self, address: SocketAddr) -> Result<()> {
+        self.manager.table().bind(self.key, address)
+    }
+
+    /// Requests beyond `backlog` that the program has not taken are dropped, and their senders repeat them.
+    pub fn listen(&self, backlog: i32) -> Result<()> {
+        let table = &mut *self.manager.table();
+        if table.entry(self.key)?.stage == Stage::Idle {
+            table.bind(self.key, (Ipv4Addr::UNSPECIFIED, 0).into())?;
+        }
+        let link = table.link.clone();
+        let entry = table.entry(self.key)?;
+        let (Stage::Bound, Some(lease)) = (entry.stage, &mut entry.lease) else {
+            return Err(Error::WrongStage("bound and otherwise unused"));
+        };
+        link.listen(lease).map_err(Error::system("listen"))?;
+        let service = service_id(entry.space, lease.binding.address.port());
+        let backlog = usize::try_from(backlog).ok().filter(|backlog| (1..MOST_BACKLOG).contains(backlog));
+        entry.stage = Stage::Listening { backlog: backlog.unwrap_or(MOST_BACKLOG) };
+        table.listeners.entry(service).or_default().push(self.key);
+        Ok(())
+    }
+
+    /// Binds the id if it is unbound, to `source` or else to any address. An event tells the outcome.
+    pub fn resolve_address(&self, source: Option<SocketAddr>, destination: SocketAddr) -> Result<()> {
+        let table = &mut *self.manager.table();
+        if table.entry(self.key)?.stage == Stage::Idle {
+            table.bind(self.key, source.unwrap_or((wildcard_and_loopback(destination).0, 0).into()))?;
+        }
+        let entry = table.entry(self.key)?;
+        let (Stage::Bound, Some(source)) = (entry.stage, entry.route.source) else {
+            return Err(Error::WrongStage("unused, or only bound"));
+        };
+        if source.is_ipv4() != destination.is_ipv4() {
+            return Err(Error::MixedFamilies);
+        }
+        let route = table.resolve(source, destination)?;
+        let entry = table.entry(self.key)?;
+        if let Some(route) = route {
+            (entry.stage, entry.route) = (Stage::AddressResolved, route);
+            entry.report(Report::plain(EventKind::AddressResolved));
+        } else {
+            entry.route.destination = Some(destination);
+            entry.report(Report::new(EventKind::AddressError, -libc::ENODEV, Detail::None));
+        }
+        Ok(())
+    }
+
+    pub fn resolve_route(&self) -> Result<()> {
+        self.with(|entry| {
+            let traffic_class = entry.settings.type_of_service;
+            entry.set_route(PathRecord { traffic_class, ..entry.route.path.unwrap_or_default() })
+        })
+    }
+
+    pub fn set(&self, setting: Setting) -> Result<()> {
+        self.with(|entry| {
+            match (setting, entry.stage) {
+                (Setting::TypeOfService(class), _) => entry.settings.type_of_service = class,
+                (Setting::ReuseAddress(_), Stage::Listening { .. }) => {
+                    return Err(Error::WrongStage("no listener"));
+                }
+                (Setting::ReuseAddress(reusable @ true), _)
+                | (Setting::ReuseAddress(reusable), Stage::Idle) => {
+                    entry.settings.reusable = reusable;
+                }
+                (Setting::OneFamily(only), Stage::Idle | Stage::Bound) => {
+                    entry.settings.one_family = Some(only);
+                    // Peers learn of it when the id listens.
+                    entry.lease.iter_mut().for_each(|lease| lease.binding.one_family = only);
+                }
+                (Setting::ReuseAddress(_) | Setting::OneFamily(_), _) => {
+                    return Err(Error::WrongStage("unused"));
+                }
+                (Setting::AckTimeout(timeout), _) => {
+                    if !entry.service.retries() {
+                        return Err(Error::Unsuitable("has a queue pair that takes no acknowledgements"));
+                    }
+                    entry.settings.ack_timeout = Some(timeout);
+                }
+                (Setting::Path(path), _) => entry.set_route(path)?,
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,154 @@
+//! The connection manager's side of the local link.
+//!
+//! Management datagrams follow the hello on the socket by which their sender called. None is lost or overtaken, and
+//! the hang-up that comes after the last one tells of the sender's death.
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use ghostnic_host::addresses;
+use ghostnic_host::fabric::{MemberId, Ports};
+use ghostnic_host::lock::Lock;
+use ghostnic_host::socket::{Received, Socket};
+use ghostnic_host::thread::{Alarm, Watcher};
+use ghostnic_verbs::management::{Agent, Binding, Datagram, Lease, Location, Management, PortSpace, Station};
+
+use super::Core;
+use super::peer::Peer;
+use super::pump::Effort;
+use super::reception::MANAGEMENT_ALARM;
+
+pub struct Exchange {
+    agent: Lock<Option<Weak<dyn Agent>>>,
+    alarm: Alarm,
+    /// Opened when first needed.
+    ports: Lock<Option<Ports>>,
+    /// What waits for room in the socket to each member.
+    waiting: Lock<HashMap<MemberId, VecDeque<Datagram>>>,
+}
+
+impl Exchange {
+    pub fn new(watcher: &Watcher) -> io::Result<Self> {
+        let alarm = Alarm::new()?;
+        watcher.watch(&alarm, MANAGEMENT_ALARM)?;
+        Ok(Self { agent: Lock::default(), alarm, ports: Lock::default(), waiting: Lock::default() })
+    }
+
+    fn agent(&self) -> Option<Arc<dyn Agent>> {
+        self.agent.lock().as_ref()?.upgrade()
+    }
+
+    pub fn serve_timers(&self) {
+        self.agent().inspect(|agent| agent.handle_timeout());
+    }
+}
+
+fn station(member: MemberId) -> Station {
+    Station(member.0.into())
+}
+
+/// Returns whether there was room. A datagram for a peer that has hung up is dropped: its retirement follows.
+fn try_send(socket: &Socket, datagram: &Datagram) -> bool {
+    !socket.send(datagram, &[]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+}
+
+impl Core {
+    /// Hands over the datagrams that a peer has sent, and returns whether its socket is still open.
+    pub(super) fn receive_datagrams(&self, peer: &Peer) -> bool {
+        let Some(inbound) = peer.inbound.get() else { return true };
+        let mut datagram = [0; size_of::<Datagram>()];
+        loop {
+            match inbound.socket.receive(&mut datagram) {
+                Ok(Received::Message(length, _)) if length == datagram.len() => {
+                    // As on a wire, the data and acknowledgements that were sent earlier arrive earlier.
+                    self.pump.lock().pass(&self.roster, Effort::default());
+                    self.exchange.agent().inspect(|agent| agent.handle_datagram(station(peer.id), &datagram));
+                }
+                other => return matches!(other, Ok(Received::Nothing)),
+            }
+        }
+    }
+
+    /// Sends what now fits of the datagrams that wait for a peer.
+    pub(super) fn send_waiting_datagrams(&self, peer: &Peer) {
+        let mut waiting = self.exchange.waiting.lock();
+        let (Some(queue), Some(outbound)) = (waiting.get_mut(&peer.id), peer.outbound.get()) else { return };
+        while queue.pop_front_if(|datagram| try_send(&outbound.socket, datagram)).is_some() {}
+        if queue.is_empty() {
+            waiting.remove(&peer.id);
+            // At worst the thread goes on waking for nothing.
+            let _ = self.watcher.report_room(&outbound.socket, peer.id.0, false);
+        }
+    }
+
+    pub(super) fn report_death(&self, peer: &Peer) {
+        self.exchange.waiting.lock().remove(&peer.id);
+        self.exchange.agent().inspect(|agent| agent.handle_death(station(peer.id)));
+    }
+
+    fn with_ports<T>(&self, action: impl FnOnce(&mut Ports) -> io::Result<T>) -> io::Result<T> {
+        match &mut *self.exchange.ports.lock() {
+            Some(ports) => action(ports),
+            unopened => action(unopened.insert(Ports::open(&self.member)?)),
+        }
+    }
+}
+
+impl Management for Core {
+    fn install(&self, agent: Weak<dyn Agent>) -> bool {
+        let mut installed = self.exchange.agent.lock();
+        let is_vacant = installed.as_ref().is_none_or(|agent| agent.strong_count() == 0);
+        if is_vacant {
+            *installed = Some(agent);
+        }
+        is_vacant
+    }
+
+    fn locate(&self, address: SocketAddr) -> io::Result<Option<Location>> {
+        let port = &self.adapter.description.port;
+        Ok(addresses::is_own(address)?.then(|| Location { lid: port.lid, gid: port.gids[0] }))
+    }
+
+    fn bind(&self, binding: Binding) -> io::Result<Lease> {
+        self.with_ports(|ports| ports.bind(&self.member, binding))
+    }
+
+    fn listen(&self, lease: &mut Lease) -> io::Result<()> {
+        self.with_ports(|ports| ports.listen(&self.member, lease))
+    }
+
+    fn release(&self, lease: Lease) {
+        if let Some(ports) = &mut *self.exchange.ports.lock() {
+            ports.release(&self.member, lease);
+        }
+    }
+
+    fn find_listener(&self, space: PortSpace, address: SocketAddr) -> io::Result<Option<Station>> {
+        Ok(self.with_ports(|ports| ports.listener(&self.member, space, address))?.map(station))
+    }
+
+    fn send(&self, to: Station, datagram: &Datagram) -> io::Result<()> {
+        let peer = self.call(MemberId(to.0 as u64)).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => {
+                io::ErrorKind::ConnectionRefused.into()
+            }
+            _ => error,
+        })?;
+        let socket = &peer.outbound.get().ok_or(io::ErrorKind::ConnectionRefused)?.socket;
+        let mut waiting = self.exchange.waiting.lock();
+        if let Some(queue) = waiting.get_mut(&peer.id) {
+            queue.push_back(*datagram);
+        } else if !try_send(socket, datagram) {
+            self.watcher.report_room(socket, peer.id.0, true)?;
+            waiting.insert(peer.id, [*datagram].into());
+        }
+        Ok(())
+    }
+
+    fn wake_at(&self, time: Instant) {
+        self.exchange.alarm.set(time.saturating_duration_since(Instant::now()));
+    }
+}
