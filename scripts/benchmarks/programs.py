@@ -116,3 +116,13 @@ class OpenDevice:
 
     def measure(self, rig: Rig) -> Figures:
         return json_figures(rig.run([*rig.launcher(), rig.compiled(self.name, "-libverbs")]))
+
+
+@dataclass(frozen=True)
+class Connections:
+    """How fast two processes connect, from connections.c."""
+
+    name: str = "connections"
+
+    def measure(self, rig: Rig) -> Figures:
+        return json_figures(rig.run([*rig.launcher(), rig.compiled(self.name, "-libverbs", "-lrdmacm")]))

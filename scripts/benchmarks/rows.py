@@ -4,7 +4,7 @@ import operator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from .programs import Floor, OpenDevice, Perftest, Program, Ucx
+from .programs import Connections, Floor, OpenDevice, Perftest, Program, Ucx
 
 KIB, MIB = 1 << 10, 1 << 20
 SIZE_NAMES = {8: "8 B", 64 * KIB: "64 KiB", MIB: "1 MiB"}
@@ -29,6 +29,7 @@ UNITS = {
     "time": "ms",
     "resident": "MiB",
     "idle": "µs/s",
+    "connections": "per s",
 }
 
 
@@ -132,6 +133,7 @@ SECTIONS: dict[str, list[Row]] = {
         Row("Open device, time to open", "time", OpenDevice(), target=Target("<", 10)),
         Row("Open device, resident growth", "resident", OpenDevice(), target=Target("<", 4)),
         Row("Open device, CPU when idle", "idle", OpenDevice(), target=Target("≤", 0)),
+        Row("Connections through librdmacm", "connections", Connections(), target=Target("≥", 5000)),
     ],
     "Tiers alone, each with the ring for what it cannot carry": [
         *(on_tier("ring", row) for row in [send_latency(), *large_transfers()]),

@@ -125,6 +125,17 @@ impl Table {
         Ok(())
     }
 
+    /// Lets requests for a bound id's port find it.
+    fn enlist(&mut self, key: Key) -> Result<()> {
+        let entry = self.entry(key)?;
+        let service = service_id(entry.space, entry.route.source.map_or(0, |source| source.port()));
+        let servers = self.servers.entry(service).or_default();
+        if !servers.contains(&key) {
+            servers.push(key);
+        }
+        Ok(())
+    }
+
     /// The source and the destination without wildcards, and the path between them, if the link has one.
     fn resolve(&self, mut source: SocketAddr, mut destination: SocketAddr) -> Result<Option<Route>> {
         let is_group = destination.ip().is_multicast();
@@ -157,7 +168,9 @@ impl Id {
 
     /// Port 0 stands for any unused port.
     pub fn bind(&self, address: SocketAddr) -> Result<()> {
-        self.manager.table().bind(self.key, address)
+        let mut table = self.manager.table();
+        table.bind(self.key, address)?;
+        table.enlist(self.key)
     }
 
     /// Requests beyond `backlog` that the program has not taken are dropped, and their senders repeat them.
@@ -172,10 +185,10 @@ impl Id {
             return Err(Error::WrongStage("bound and otherwise unused"));
         };
         link.listen(lease).map_err(Error::system("listen"))?;
-        let service = service_id(entry.space, lease.binding.address.port());
         let backlog = usize::try_from(backlog).ok().filter(|backlog| (1..MOST_BACKLOG).contains(backlog));
         entry.stage = Stage::Listening { backlog: backlog.unwrap_or(MOST_BACKLOG) };
-        table.listeners.entry(service).or_default().push(self.key);
+        table.enlist(self.key)?;
+        table.retry_early_requests();
         Ok(())
     }
 

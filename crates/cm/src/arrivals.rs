@@ -1,8 +1,9 @@
 //! Incoming messages, and the new ids that requests make.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
 
-use ghostnic_proto::connection::{Connection, answer_stray};
+use ghostnic_proto::connection::{Connection, State, answer_stray};
 use ghostnic_verbs::management::Station;
 use ghostnic_wire::cm::{IpHeader, Mad, Message, PathRecord, Reason};
 
@@ -12,34 +13,89 @@ use crate::id::{Entry, Stage};
 use crate::manager::Table;
 use crate::{Detail, Ece, EventKind, Parameters, Route, Service};
 
+/// How long a request waits for a listener that may be on its way: where an id is bound, or where its sender has a
+/// connection already.
+///
+/// qperf and perftest tell their client to go ahead just before they listen. On hardware the client needs longer
+/// than that to resolve a route and make a queue pair; here it would come too early.
+const GRACE: Duration = Duration::from_millis(500);
+
+/// A request that waits for its listener.
+pub(crate) struct EarlyRequest {
+    pub from: Station,
+    pub until: Instant,
+    mad: Mad,
+}
+
+enum Refusal {
+    For(Reason),
+    /// A listener may be on its way.
+    NotYet,
+}
+
+const NO_LISTENER: Refusal = Refusal::For(Reason::NO_LISTENER);
+
 impl Table {
     pub fn receive(&mut self, from: Station, mad: &Mad) {
         if let Some(call) = self.calls.find(from, mad) {
-            self.drive(call, |connection, now| connection.handle(mad, now));
-        } else if let Err(reason) = self.admit(from, mad)
-            && let Some(answer) = answer_stray(mad, reason)
-        {
+            return self.drive(call, |connection, now| connection.handle(mad, now));
+        }
+        // The peer may have repeated a request that waits, or given up on it.
+        self.early.retain(|early| (early.from, early.mad.message.ids()) != (from, mad.message.ids()));
+        self.admit_or_refuse(EarlyRequest { from, until: Instant::now() + GRACE, mad: *mad });
+        self.set_alarm();
+    }
+
+    pub fn retry_early_requests(&mut self) {
+        std::mem::take(&mut self.early).into_iter().for_each(|request| self.admit_or_refuse(request));
+    }
+
+    fn admit_or_refuse(&mut self, request: EarlyRequest) {
+        let reason = match self.admit(request.from, &request.mad) {
+            Ok(()) => return,
+            Err(Refusal::NotYet) if Instant::now() < request.until => return self.early.push(request),
+            Err(Refusal::NotYet) => Reason::NO_LISTENER,
+            Err(Refusal::For(reason)) => reason,
+        };
+        if let Some(answer) = answer_stray(&request.mad, reason) {
             // If it is lost, the question comes again.
-            let _ = self.link.send(from, &answer.emit());
+            let _ = self.link.send(request.from, &answer.emit());
         }
     }
 
-    fn listener(&self, service: u64, header: &IpHeader) -> Option<&Entry> {
-        let mut listeners = self.listeners.get(&service)?.iter().filter_map(|key| self.entries.get(key));
-        listeners
-            .find(|entry| entry.lease.as_ref().is_some_and(|lease| lease.binding.serves(header.destination)))
+    /// The listener for an address, and its backlog.
+    fn listener(&self, from: Station, service: u64, address: IpAddr) -> Result<(&Entry, usize), Refusal> {
+        let mut refusal = NO_LISTENER;
+        for entry in self.servers.get(&service).into_iter().flatten().filter_map(|key| self.entries.get(key))
+        {
+            match (entry.stage, entry.lease.as_ref().is_some_and(|lease| lease.binding.serves(address))) {
+                (Stage::Listening { backlog }, true) => return Ok((entry, backlog)),
+                (Stage::Bound, true) => refusal = Refusal::NotYet,
+                _ => {}
+            }
+        }
+        let address = Some(SocketAddr::new(address, service as u16));
+        let is_known = self.peers(|route| route.source == address).any(|peer| peer == from);
+        Err(if is_known { Refusal::NotYet } else { refusal })
+    }
+
+    /// The peers of the established connections that have a `wanted` route.
+    pub fn peers(&self, wanted: impl Fn(&Route) -> bool) -> impl Iterator<Item = Station> {
+        let entries = self.entries.values().filter(move |entry| wanted(&entry.route));
+        let calls = entries.filter_map(|entry| self.calls.get(entry.call?));
+        calls.filter(|call| call.connection.state() == State::Established).filter_map(|call| call.station)
     }
 
     /// Makes an id for a request or a lookup, and tells its listener.
-    fn admit(&mut self, from: Station, mad: &Mad) -> Result<(), Reason> {
+    fn admit(&mut self, from: Station, mad: &Mad) -> Result<(), Refusal> {
         let (service_id, private) = match &mad.message {
             Message::Request(request) => (request.service, &request.private.0[..]),
             Message::Lookup(lookup) => (lookup.service, &lookup.private.0[..]),
-            _ => return Err(Reason::NO_LISTENER),
+            _ => return Err(NO_LISTENER),
         };
-        let (header, data) = IpHeader::parse(private).ok_or(Reason::NO_LISTENER)?;
-        let listener = self.listener(service_id, &header).ok_or(Reason::NO_LISTENER)?;
-        if matches!(listener.stage, Stage::Listening { backlog } if listener.waiting_requests >= backlog) {
+        let (header, data) = IpHeader::parse(private).ok_or(NO_LISTENER)?;
+        let (listener, backlog) = self.listener(from, service_id, header.destination)?;
+        if listener.waiting_requests >= backlog {
             return Ok(());
         }
         let &Entry { key: listener_key, space, service, tag, .. } = listener;
@@ -55,7 +111,7 @@ impl Table {
             {
                 if let Some(stale) = self.calls.using(from, request.offer.queue_pair) {
                     self.drive(stale, Connection::disconnect);
-                    return Err(Reason::STALE);
+                    return Err(Refusal::For(Reason::STALE));
                 }
                 (route.path, route.is_resolved) = (Some(PathRecord::answering(request)), true);
                 let parameters = Parameters::heard(&request.offer, request.retry_count, data);
@@ -69,7 +125,7 @@ impl Table {
                 let parameters = Parameters { private_data: data.into(), ..Parameters::default() };
                 (Connection::looked_up(id, mad.transaction, lookup), parameters)
             }
-            _ => return Err(Reason::CONSUMER),
+            _ => return Err(Refusal::For(Reason::CONSUMER)),
         };
 
         let entry = self.add(queue, space, service, tag);

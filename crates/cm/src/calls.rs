@@ -110,7 +110,8 @@ impl Calls {
 
 impl Table {
     pub fn set_alarm(&mut self) {
-        if let Some(&(first, _)) = self.calls.deadlines.first()
+        let of_calls = self.calls.deadlines.first().map(|&(deadline, _)| deadline);
+        if let Some(first) = of_calls.into_iter().chain(self.early.first().map(|request| request.until)).min()
             && self.calls.alarm.is_none_or(|alarm| first < alarm)
         {
             self.calls.alarm = Some(first);

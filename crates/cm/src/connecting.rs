@@ -154,8 +154,11 @@ impl Id {
             Connection::connect(request, local_ece.options, now)
         };
 
-        let mut station =
+        let holder =
             table.link.find_listener(space, destination).map_err(Error::system("find the listener"))?;
+        // Whoever we are connected to at that address may be about to listen there.
+        let mut station =
+            holder.or_else(|| table.peers(|route| route.destination == Some(destination)).next());
         match step.send.zip(station).map(|(mad, station)| table.link.send(station, &mad.emit())) {
             Some(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => station = None,
             sent => sent.transpose().map(drop).map_err(Error::system("reach the listener"))?,
@@ -239,7 +242,12 @@ impl Id {
     pub fn disconnect(&self, pair: Option<&dyn QueuePair>) -> Result<()> {
         Self::stop(pair)?;
         let table = &mut *self.manager.table();
-        let call = table.entry(self.key)?.call()?;
+        let entry = table.entry(self.key)?;
+        // Linux allows it for a listener that is tied to a device, and does nothing.
+        if matches!(entry.stage, Stage::Listening { .. }) && entry.route.path.is_some() {
+            return Ok(());
+        }
+        let call = entry.call()?;
         table.try_drive(call, |connection, now| Ok(connection.disconnect(now)))
     }
 

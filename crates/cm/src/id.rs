@@ -174,10 +174,10 @@ impl Table {
         let newcomers = entry.newcomers();
         if let Some(lease) = entry.lease {
             let service = service_id(entry.space, lease.binding.address.port());
-            if let Some(listeners) = self.listeners.get_mut(&service) {
-                listeners.retain(|&listener| listener != key);
-                if listeners.is_empty() {
-                    self.listeners.remove(&service);
+            if let Some(servers) = self.servers.get_mut(&service) {
+                servers.retain(|&server| server != key);
+                if servers.is_empty() {
+                    self.servers.remove(&service);
                 }
             }
             self.link.release(lease);

@@ -9,6 +9,7 @@ use ghostnic_verbs::management::{Agent, Datagram, Management, Station};
 use ghostnic_verbs::{Description, Device};
 use ghostnic_wire::cm::Mad;
 
+use crate::arrivals::EarlyRequest;
 use crate::calls::Calls;
 use crate::id::{Entry, Key};
 use crate::{Error, Result};
@@ -17,8 +18,10 @@ pub(crate) struct Table {
     pub link: Arc<dyn Management>,
     pub description: Description,
     pub entries: HashMap<Key, Entry>,
-    /// By the id of their service.
-    pub listeners: HashMap<u64, Vec<Key>>,
+    /// The ids that listen, or that the program has bound, by the id of their service.
+    pub servers: HashMap<u64, Vec<Key>>,
+    /// Oldest first.
+    pub early: Vec<EarlyRequest>,
     pub calls: Calls,
     pub last_key: Key,
 }
@@ -41,6 +44,7 @@ impl Agent for Hub {
 
     fn handle_death(&self, station: Station) {
         let mut table = self.table();
+        table.early.retain(|request| request.from != station);
         for call in table.calls.with_station(station) {
             table.drive(call, Connection::handle_death);
         }
@@ -51,6 +55,7 @@ impl Agent for Hub {
         while let Some(call) = table.calls.first_due(now) {
             table.drive(call, Connection::handle_timeout);
         }
+        table.retry_early_requests();
         table.calls.alarm = None;
         table.set_alarm();
     }
@@ -71,7 +76,8 @@ impl Manager {
             link: link.clone(),
             description: device.description().clone(),
             entries: HashMap::new(),
-            listeners: HashMap::new(),
+            servers: HashMap::new(),
+            early: Vec::new(),
             calls: Calls::new(),
             last_key: 0,
         })));

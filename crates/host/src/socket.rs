@@ -85,16 +85,15 @@ impl Socket {
     pub fn receive(&self, message: &mut [u8]) -> io::Result<Received> {
         let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut room);
-        let received = match net::recvmsg(
-            self,
-            &mut [IoSliceMut::new(message)],
-            &mut control,
-            RecvFlags::CMSG_CLOEXEC,
-        ) {
-            Err(Errno::AGAIN) => return Ok(Received::Nothing),
-            Err(Errno::CONNRESET) => return Ok(Received::Closed),
-            received => received?,
-        };
+        let mut attempt =
+            || net::recvmsg(self, &mut [IoSliceMut::new(message)], &mut control, RecvFlags::CMSG_CLOEXEC);
+        // A peer that closed with input unread is reported once, ahead of the messages that it had sent.
+        let received =
+            match attempt().or_else(|errno| if errno == Errno::CONNRESET { attempt() } else { Err(errno) }) {
+                Err(Errno::AGAIN) => return Ok(Received::Nothing),
+                Err(Errno::CONNRESET) => return Ok(Received::Closed),
+                received => received?,
+            };
         if received.flags.contains(ReturnFlags::CTRUNC) {
             return Err(Errno::MFILE.into());
         }

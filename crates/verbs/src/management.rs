@@ -37,7 +37,7 @@ pub trait Management: Send + Sync {
 
     fn release(&self, lease: Lease);
 
-    /// Whom to ask for a connection to an address. `None` if the link knows that nobody listens there.
+    /// Whom to ask for a connection to an address. `None` if the link knows that nobody is bound there.
     fn find_listener(&self, space: PortSpace, address: SocketAddr) -> io::Result<Option<Station>>;
 
     /// Sends a datagram. It fails with `ConnectionRefused` if the station is known to be gone.

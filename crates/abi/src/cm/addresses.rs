@@ -91,10 +91,11 @@ pub unsafe extern "C-unwind" fn resolve(
     destination: *const sockaddr,
     _timeout: c_int,
 ) -> c_int {
-    // SAFETY: by the call's contract. The id is written first, since another thread may destroy it on the event.
+    // SAFETY: by the call's contract.
     unsafe {
         complete(id, |identifier| {
             let (source, destination) = (optional_from_c(source)?, from_c(destination)?);
+            // Until an event says more. It is written first, since another thread may take that event at once.
             if (*id).route.addr.dst_storage.ss_family == 0 || (*id).verbs.is_null() {
                 (*id).route.addr.dst_storage = to_c(Some(destination));
             }

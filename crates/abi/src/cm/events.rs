@@ -180,8 +180,10 @@ pub(super) unsafe fn complete(
     // SAFETY: by the caller's promise. The id is not null once `hidden` has accepted it.
     unsafe {
         let started = || {
-            cast::hidden(id)
-                .and_then(|identifier| start(identifier).map(|()| Some(identifier.is_synchronous())))
+            let identifier = cast::hidden(id)?;
+            // Afterwards another thread may have taken the event and destroyed the id.
+            let is_synchronous = identifier.is_synchronous();
+            start(identifier).map(|()| Some(is_synchronous))
         };
         match guard::or(None, started) {
             None => return -1,

@@ -23,13 +23,13 @@ pub fn run_pair(command: impl Fn() -> Command) -> [String; 2] {
     [server.finish().success(), client]
 }
 
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     let mut candidates = std::iter::repeat_with(|| fastrand::u16(PORTS)).take(100);
     candidates.find(|&port| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).is_ok()).expect("a free port")
 }
 
 /// Asks the kernel's tables, because the server would take a trial connection for its client.
-fn is_listening(port: u16) -> bool {
+pub fn is_listening(port: u16) -> bool {
     const LISTEN: &str = "0A";
     let suffix = format!(":{port:04X}");
     ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(fs::read_to_string).any(|table| {

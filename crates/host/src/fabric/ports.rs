@@ -227,17 +227,19 @@ impl Ports {
         let _ = self.write(member, &lease, 0);
     }
 
-    /// Who listens at an address. The answer can be out of date at once, so the member must check for itself.
-    pub fn listener(
+    /// The member that listens at an address, or else one that is bound there, and whether it listens.
+    /// The answer can be out of date at once, so the member must check for itself.
+    pub fn holder(
         &self,
         member: &Member,
         space: PortSpace,
         address: SocketAddr,
-    ) -> io::Result<Option<MemberId>> {
+    ) -> io::Result<Option<(MemberId, bool)>> {
         let wanted = Binding { space, address, reusable: false, one_family: true };
-        let mut entries = self.read_row(member, &wanted)?.into_iter().flatten();
+        let entries = self.read_row(member, &wanted)?.into_iter().flatten();
         Ok(entries
-            .find(|entry| entry.has(Entry::LISTENING) && entry.binding(&wanted).serves(address.ip()))
-            .map(|entry| MemberId(entry.member)))
+            .filter(|entry| entry.binding(&wanted).serves(address.ip()))
+            .map(|entry| (MemberId(entry.member), entry.has(Entry::LISTENING)))
+            .max_by_key(|&(_, listens)| listens))
     }
 }

@@ -127,7 +127,9 @@ impl Management for Core {
     }
 
     fn find_listener(&self, space: PortSpace, address: SocketAddr) -> io::Result<Option<Station>> {
-        Ok(self.with_ports(|ports| ports.listener(&self.member, space, address))?.map(station))
+        Ok(self
+            .with_ports(|ports| ports.holder(&self.member, space, address))?
+            .map(|(member, _)| station(member)))
     }
 
     fn send(&self, to: Station, datagram: &Datagram) -> io::Result<()> {

@@ -1,6 +1,6 @@
 /* Behaviours that RDMA users tripped over in public bug reports. Each case
  * names the thread that prompted it. Any RDMA device should pass them all. */
-#include "rig.h"
+#include "rig_cm.h"
 
 /* openucx/ucx#5318: a write of no bytes touches no memory, so its key is not checked. */
 static void empty_write_ignores_rkey(void)
@@ -169,6 +169,62 @@ static void rtr_without_grh_depends_on_link(void)
 	CHECK_EQ("final state (RTR)", rig_state(&p->a), IBV_QPS_RTR);
 }
 
+/* pmem/rpma#184: InfiniBand and RoCE carry 56 bytes with a request and 196 with a reply. */
+static void cm_private_data_limits(void)
+{
+	enum { ASK = 56, ANSWER = 196 };
+	struct rig_end server, client, greedy;
+	struct rdma_conn_param param = rig_cm_param();
+	struct sockaddr_in addr = rig_cm_listen(&server);
+	struct rdma_cm_event *ev;
+	uint8_t data[ANSWER];
+
+	rig_cm_resolve(&client, addr);
+	rig_fill(data, ASK, 4);
+	param.private_data = data;
+	param.private_data_len = ASK;
+	MUST(rdma_connect(client.id, &param));
+	ev = rig_cm_request(&server);
+	rig_check_private("private data of the request", ev, ASK, 4);
+	MUST(rdma_ack_cm_event(ev));
+
+	rig_fill(data, ANSWER, 5);
+	param.private_data_len = ANSWER;
+	MUST(rdma_accept(server.id, &param));
+	ev = rig_cm_event(&client, RDMA_CM_EVENT_ESTABLISHED);
+	rig_check_private("private data of the reply", ev, ANSWER, 5);
+	MUST(rdma_ack_cm_event(ev));
+	rig_cm_await(&server, RDMA_CM_EVENT_ESTABLISHED);
+
+	rig_cm_resolve(&greedy, addr);
+	param.private_data_len = ASK + 1;
+	errno = 0;
+	int rc = rdma_connect(greedy.id, &param);
+	CHECK(rc == -1 && errno == EINVAL,
+	      "rdma_connect with 57 bytes: expected -1 and EINVAL, got %d and errno %d", rc, errno);
+}
+
+static int destroy_id(void *id)
+{
+	return rdma_destroy_id(id);
+}
+
+/* linux-rdma/perftest#60: every event taken must be acknowledged before its id can go. */
+static void destroy_id_waits_for_ack(void)
+{
+	struct rig_end server, client;
+	struct sockaddr_in addr = rig_cm_listen(&server);
+
+	rig_cm_create(&client);
+	MUST(rdma_resolve_addr(client.id, NULL, (struct sockaddr *)&addr, 2000));
+	struct rdma_cm_event *ev = rig_cm_event(&client, RDMA_CM_EVENT_ADDR_RESOLVED);
+	struct rig_call call = { .name = "rdma_destroy_id", .fn = destroy_id, .arg = client.id };
+
+	rig_call_blocks(&call);
+	MUST(rdma_ack_cm_event(ev));
+	rig_call_returns(&call);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct rig_case cases[] = {
@@ -180,6 +236,8 @@ int main(int argc, char **argv)
 		CASE(solicited_arming_skips_plain_sends),
 		CASE(destroy_cq_waits_for_ack),
 		CASE(rtr_without_grh_depends_on_link),
+		CASE(cm_private_data_limits),
+		CASE(destroy_id_waits_for_ack),
 	};
 	return rig_main(argc, argv, cases, COUNT(cases));
 }

@@ -113,6 +113,8 @@ struct rig_end {
 	struct ibv_mr *mr;
 	uint8_t *buf;
 	struct ibv_ah *ah; /* UD only */
+	struct rdma_event_channel *events; /* librdmacm only */
+	struct rdma_cm_id *id;             /* librdmacm only */
 };
 
 struct rig_pair { struct rig_end a, b; };
