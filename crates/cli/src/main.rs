@@ -1,5 +1,6 @@
 //! The `ghostnic` command.
 
+mod bench;
 mod environment;
 mod failure;
 mod library;
@@ -49,6 +50,8 @@ enum Action {
         #[arg(long, hide = true)]
         require_traffic: bool,
     },
+    /// Measure latency, message rate and bandwidth, beside this machine's limits
+    Bench(bench::BenchOptions),
 }
 
 fn main() -> ExitCode {
@@ -68,6 +71,7 @@ fn perform(action: Action) -> Result<ExitCode, Failure> {
              use `ghostnic run --require-traffic -- COMMAND`",
         )),
         Action::Env { fabric, require_traffic: false } => print_environment(&fabric),
+        Action::Bench(options) => bench::bench(&options),
     }
 }
 

@@ -1,0 +1,63 @@
+//! `ghostnic bench`: the speed of the device between two processes, beside the limits of the machine.
+//!
+//! This process only directs. It sleeps while two workers measure, so it notices at once if one dies.
+
+mod connection;
+mod crew;
+mod interruption;
+mod pages;
+mod protocol;
+mod report;
+mod schedule;
+mod worker;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Args;
+use ghostnic_engine::Settings;
+
+use self::crew::Crew;
+use self::interruption::Interruption;
+use self::report::Report;
+use crate::failure::Failure;
+use crate::scratch::{self, Scratch};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+#[derive(Args)]
+pub struct BenchOptions {
+    /// Print the results as JSON
+    #[arg(long)]
+    json: bool,
+    // How the command starts its own two processes.
+    #[arg(long, hide = true)]
+    worker: bool,
+}
+
+pub fn bench(options: &BenchOptions) -> std::result::Result<ExitCode, Failure> {
+    let failure = |error| Failure::new(format!("the benchmark stopped: {error}"));
+    if options.worker {
+        return worker::serve().map(|()| ExitCode::SUCCESS).map_err(failure);
+    }
+    // A bad variable gets the same line here as from the other commands.
+    Settings::from_env()?;
+    scratch::sweep();
+    let interruption = Interruption::watch().map_err(|error| failure(error.into()))?;
+    let outcome = measure(&Scratch::new()?, &interruption);
+    // With the workers and their fabric gone, a signal that has been waiting may end us.
+    drop(interruption);
+    print(&outcome.map_err(failure)?, options.json).map_err(|error| {
+        Failure::new(format!("cannot print the results: {error}; check where the output goes"))
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn measure(scratch: &Scratch, interruption: &Interruption) -> Result<Report> {
+    schedule::run(&mut Crew::start(scratch, interruption)?)
+}
+
+fn print(report: &Report, json: bool) -> io::Result<()> {
+    let text = if json { serde_json::to_string_pretty(report)? + "\n" } else { report.to_string() };
+    io::stdout().write_all(text.as_bytes())
+}
