@@ -13,6 +13,7 @@ mod hooks;
 mod names;
 mod per_process;
 mod rates;
+mod rsocket;
 mod sysfs;
 mod unsupported;
 mod verbs;

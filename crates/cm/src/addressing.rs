@@ -155,6 +155,12 @@ impl Id {
         self.with(|entry| Ok(entry.route))
     }
 
+    /// The attributes of an address handle for the destination.
+    pub fn path(&self) -> Result<Path> {
+        let record = self.route()?.path.ok_or(Error::WrongStage("resolved to an address"))?;
+        Ok(to_path(&record, &self.manager.description().port))
+    }
+
     /// Port 0 stands for any unused port.
     pub fn bind(&self, address: SocketAddr) -> Result<()> {
         self.manager.table().bind(self.key, address)

@@ -81,6 +81,10 @@ impl Manager {
         Ok(Self { hub, device: device.clone() })
     }
 
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
     pub(crate) fn table(&self) -> MutexGuard<'_, Table> {
         self.hub.table()
     }
