@@ -58,7 +58,8 @@ fn description(fabric: &Fabric, lid: u16) -> Description {
             manager_lid: Fabric::FIRST_LID,
             mtu: Mtu::Bytes4096,
             gids: vec![Gid::link_local(guid)],
-            pkeys: vec![0xffff],
+            // Full and limited membership of the default partition.
+            pkeys: vec![0xffff, 0x7fff],
         },
     }
 }

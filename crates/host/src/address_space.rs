@@ -77,3 +77,10 @@ pub(crate) fn populate(pages: &Range<usize>, for_writing: bool) -> Result<(), Er
 pub(crate) fn pointer(address: usize) -> *mut c_void {
     std::ptr::with_exposed_provenance_mut(address)
 }
+
+/// Brings a range's pages in, as a card with on-demand paging does. Returns whether all of it can be used.
+pub fn bring_in(address: usize, length: usize, writable: bool) -> bool {
+    let pages = address - address % rustix::param::page_size()..address + length;
+    // Kernels before 5.14 cannot populate.
+    populate(&pages, writable).is_ok() || check(address, length, writable).is_ok()
+}

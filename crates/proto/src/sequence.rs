@@ -24,6 +24,10 @@ impl Reassembly {
         self.partial = Some((psn, offset));
     }
 
+    pub fn is_unfinished(&self) -> bool {
+        self.partial.is_some()
+    }
+
     /// The message was finished or refused.
     #[inline]
     pub fn end(&mut self) {

@@ -83,7 +83,7 @@ impl Rights {
         if opcode.fetches() && !self.answers_reads {
             return Err(Refusal::NoReadResources);
         }
-        if opcode.is_atomic() && (length != 8 || !operation.remote_address.is_multiple_of(8)) {
+        if opcode.is_one_word() && (length != 8 || !operation.remote_address.is_multiple_of(8)) {
             return Err(Refusal::Misaligned);
         }
         if length == 0 {

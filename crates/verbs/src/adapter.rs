@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Once};
 
 use crate::key_table::KeyTable;
+use crate::window::WindowTable;
 use crate::{Description, Error, Observer, Result};
 
 /// The state of a device that is not its link's.
@@ -11,6 +12,11 @@ pub struct Adapter {
     pub description: Description,
     pub(crate) keys: KeyTable,
     pub(crate) observer: Option<Arc<dyn Observer>>,
+    pub(crate) windows: WindowTable,
+    pub(crate) pkey_violations: AtomicU32,
+    pub(crate) qkey_violations: AtomicU32,
+    pub(crate) shared_queues: Quota,
+    pub(crate) device_memory: Quota,
     pub(crate) domains: Quota,
     pub(crate) address_handles: Quota,
     pub(crate) completion_queues: Quota,
@@ -32,6 +38,11 @@ impl Adapter {
             description,
             keys: KeyTable::new(limits.regions),
             observer,
+            windows: WindowTable::default(),
+            pkey_violations: AtomicU32::new(0),
+            qkey_violations: AtomicU32::new(0),
+            shared_queues: Quota::new("shared receive queues", limits.shared_queues),
+            device_memory: Quota::new("bytes of memory", limits.device_memory_bytes),
             domains: Quota::new("protection domains", limits.domains),
             address_handles: Quota::new("address handles", limits.address_handles),
             completion_queues: Quota::new("completion queues", limits.completion_queues),
@@ -70,7 +81,10 @@ pub(crate) struct Quota {
 }
 
 /// One object's share of a [`Quota`].
-pub(crate) struct Claim(Arc<AtomicU32>);
+pub(crate) struct Claim {
+    used: Arc<AtomicU32>,
+    amount: u32,
+}
 
 impl Quota {
     fn new(what: &'static str, limit: u32) -> Self {
@@ -78,16 +92,22 @@ impl Quota {
     }
 
     pub(crate) fn claim(&self) -> Result<Claim> {
+        self.claim_many(1)
+    }
+
+    pub(crate) fn claim_many(&self, amount: u32) -> Result<Claim> {
         let Self { what, limit, .. } = *self;
         self.used
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |used| (used < limit).then(|| used + 1))
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |used| {
+                used.checked_add(amount).filter(|&total| total <= limit)
+            })
             .map_err(|_| Error::Exhausted { what, limit })?;
-        Ok(Claim(self.used.clone()))
+        Ok(Claim { used: self.used.clone(), amount })
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
+        self.used.fetch_sub(self.amount, Ordering::Relaxed);
     }
 }

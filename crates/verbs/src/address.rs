@@ -3,10 +3,16 @@
 use crate::adapter::Claim;
 use crate::{Description, ProtectionDomain, Result};
 
+pub(crate) const MULTICAST_LIDS: std::ops::RangeInclusive<u16> = 0xc000..=0xfffe;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Gid(pub [u8; 16]);
 
 impl Gid {
+    pub fn is_multicast(self) -> bool {
+        self.0[0] == 0xff
+    }
+
     /// The GID that a port has on a subnet with the default prefix.
     pub fn link_local(guid: u64) -> Self {
         Self((0xfe80 << 112 | u128::from(guid)).to_be_bytes())
@@ -35,6 +41,13 @@ pub struct Path {
 }
 
 impl Path {
+    /// The multicast group that it leads to, if any.
+    pub fn group(&self) -> Option<Gid> {
+        self.global
+            .map(|global| global.destination)
+            .filter(|gid| gid.is_multicast() && MULTICAST_LIDS.contains(&self.lid))
+    }
+
     pub(crate) fn check(&self, device: &Description) -> Result<()> {
         let port = device.numbered_port(self.port.into())?;
         if let Some(global) = self.global {

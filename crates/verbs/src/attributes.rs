@@ -11,12 +11,32 @@ pub enum Transport {
     Unreliable = 3,
     /// UD.
     Datagram = 4,
+    XrcSend = 9,
+    /// Made only through an [`crate::XrcDomain`].
+    XrcReceive = 10,
 }
 
 impl Transport {
     #[inline]
     pub fn from_code(code: u32) -> Option<Self> {
-        [Self::Reliable, Self::Unreliable, Self::Datagram].into_iter().find(|&each| each as u32 == code)
+        [Self::Reliable, Self::Unreliable, Self::Datagram, Self::XrcSend, Self::XrcReceive]
+            .into_iter()
+            .find(|&each| each as u32 == code)
+    }
+
+    #[inline]
+    pub fn is_reliable(self) -> bool {
+        !matches!(self, Self::Unreliable | Self::Datagram)
+    }
+
+    /// The transport that it takes messages from.
+    #[inline]
+    pub fn listens_to(self) -> Option<Self> {
+        match self {
+            Self::XrcSend => None,
+            Self::XrcReceive => Some(Self::XrcSend),
+            same => Some(same),
+        }
     }
 }
 
@@ -39,6 +59,12 @@ impl State {
         [Reset, Init, ReadyToReceive, ReadyToSend, SendQueueDrained, SendQueueError, Error]
             .get(code as usize)
             .copied()
+    }
+
+    /// Whether requests that have started go on.
+    #[inline]
+    pub fn sends(self) -> bool {
+        matches!(self, Self::ReadyToSend | Self::SendQueueDrained)
     }
 
     /// Whether incoming messages are processed.
@@ -90,13 +116,20 @@ pub struct Capacity {
 
 impl Capacity {
     /// What a program gets when it asks for this.
-    pub(crate) fn grant(self, limits: &Limits) -> Result<Self> {
+    pub(crate) fn grant(mut self, limits: &Limits, has_receives: bool) -> Result<Self> {
+        if !has_receives {
+            (self.receive_requests, self.receive_sges) = (0, 0);
+        }
         Error::check_range("max_send_wr", self.send_requests, 0, limits.requests_per_queue)?;
         Error::check_range("max_recv_wr", self.receive_requests, 0, limits.requests_per_queue)?;
         Error::check_range("max_send_sge", self.send_sges, 0, limits.sges)?;
         Error::check_range("max_recv_sge", self.receive_sges, 0, limits.sges)?;
         Error::check_range("max_inline_data", self.inline_bytes, 0, limits.inline_bytes)?;
-        Ok(Self { send_sges: self.send_sges.max(1), receive_sges: self.receive_sges.max(1), ..self })
+        Ok(Self {
+            send_sges: self.send_sges.max(1),
+            receive_sges: self.receive_sges.max(has_receives.into()),
+            ..self
+        })
     }
 }
 
@@ -128,6 +161,32 @@ bitflags::bitflags! {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Migration {
+    #[default]
+    Migrated = 0,
+    /// Asks for `Armed`, which follows at once.
+    Rearm = 1,
+    /// The alternate path takes over when the primary one fails.
+    Armed = 2,
+}
+
+impl Migration {
+    pub fn from_code(code: u32) -> Option<Self> {
+        [Self::Migrated, Self::Rearm, Self::Armed].get(code as usize).copied()
+    }
+}
+
+/// What replaces the attributes of the same names at a migration.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Alternate {
+    pub path: Path,
+    pub pkey_index: u16,
+    pub port: u8,
+    pub timeout: u8,
+}
+
 /// `ibv_qp_attr`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Attributes {
@@ -151,6 +210,12 @@ pub struct Attributes {
     pub outgoing_reads: u8,
     /// `max_dest_rd_atomic`.
     pub incoming_reads: u8,
+    pub alternate: Alternate,
+    pub migration: Migration,
+    /// Whether an event is due once the send queue has drained.
+    pub notify_drained: bool,
+    /// Whether requests from before the move to SQD are unfinished. It cannot be set.
+    pub draining: bool,
 }
 
 /// Queue pair numbers and sequence numbers have 24 bits.
@@ -200,7 +265,21 @@ impl Attributes {
                 M::MAX_DEST_RD_ATOMIC => {
                     self.incoming_reads = small("max_dest_rd_atomic", new.incoming_reads, most_reads)?;
                 }
-                M::ALT_PATH | M::PATH_MIG_STATE => return Err(Error::Unsupported("an alternate path")),
+                M::EN_SQD_ASYNC_NOTIFY => self.notify_drained = new.notify_drained,
+                M::ALT_PATH => {
+                    new.alternate.path.check(device)?;
+                    device.numbered_port(new.alternate.port.into())?.pkey(new.alternate.pkey_index.into())?;
+                    small("alt_timeout", new.alternate.timeout, 31)?;
+                    self.alternate = new.alternate;
+                }
+                M::PATH_MIG_STATE => {
+                    let has_alternate = self.alternate.port != 0;
+                    self.migration = match (self.migration, new.migration) {
+                        (_, Migration::Migrated) => Migration::Migrated,
+                        (_, Migration::Rearm) | (Migration::Armed, _) if has_alternate => Migration::Armed,
+                        (from, to) => return Err(Error::WrongMigration { from, to }),
+                    }
+                }
                 _ => {}
             }
         }

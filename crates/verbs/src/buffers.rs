@@ -1,37 +1,56 @@
 //! From the SGEs of a request to memory that may be touched.
 
+use ghostnic_host::address_space::bring_in;
 use ghostnic_host::foreign::Span;
 
-use crate::access::Rights;
-use crate::key_table::KeyTable;
+use crate::access::{Grant, Rights};
+use crate::adapter::Adapter;
 use crate::{Access, Cause, KeyFault, Operation, Refusal, Sge};
 
 /// A locked queue pair's view of the device's keys.
 #[derive(Clone, Copy)]
 pub(crate) struct Keys<'a> {
-    pub table: &'a KeyTable,
+    pub adapter: &'a Adapter,
     pub domain: u32,
     pub queue_pair: u32,
 }
 
 impl Keys<'_> {
     #[inline(always)]
-    fn local(self, sge: &Sge, needed: Access) -> Result<Span, Cause> {
-        let grant = self.table.grant(sge.key, self.queue_pair).ok_or(KeyFault::Unknown);
-        match grant.and_then(|grant| grant.locate(self.domain, needed, sge.address, sge.length)) {
-            // SAFETY: the range is in a region, whose deregistration waits for this queue pair's lock.
-            Ok(address) => Ok(unsafe { Span::new(address as usize, sge.length as usize) }),
-            Err(fault) => Err(Cause::LocalKey { key: sge.key, fault }),
-        }
+    pub fn region(self, key: u32) -> Option<Grant> {
+        self.adapter.keys.grant(key, self.queue_pair)
+    }
+
+    #[inline(always)]
+    fn local(self, sge: &Sge, needed: Access) -> Result<Piece, Cause> {
+        let fail = |fault| Cause::LocalKey { key: sge.key, fault };
+        let grant = self.region(sge.key).ok_or(fail(KeyFault::Unknown))?;
+        let address = grant.locate(self.domain, needed, sge.address, sge.length).map_err(fail)?;
+        // SAFETY: the range is in a region, whose deregistration waits for this queue pair's lock.
+        let span = unsafe { Span::new(address as usize, sge.length as usize) };
+        Ok(Piece { span, key: Some(sge.key), is_on_demand: grant.access.contains(Access::ON_DEMAND) })
+    }
+
+    /// Looking up the region too makes its deregistration wait for this queue pair.
+    #[cold]
+    fn window(self, key: u32) -> Option<Grant> {
+        let (grant, region) = self.adapter.windows.grant(key, self.queue_pair)?;
+        self.region(region).map(|_| grant)
     }
 
     /// The memory that a peer's write, read or atomic names.
     #[inline(always)]
-    pub fn remote(self, rights: Rights, operation: &Operation, length: u32) -> Result<Span, Refusal> {
-        let address =
-            rights.locate(operation, length, || self.table.grant(operation.remote_key, self.queue_pair))?;
+    pub fn remote(self, rights: Rights, operation: &Operation, length: u32) -> Result<Piece, Refusal> {
+        let (key, mut is_on_demand) = (operation.remote_key, false);
+        let address = rights.locate(operation, length, || {
+            let grant = self.region(key).or_else(|| self.window(key))?;
+            is_on_demand = grant.access.contains(Access::ON_DEMAND);
+            Some(grant)
+        })?;
         // SAFETY: the range is in a region, whose deregistration waits for this queue pair's lock.
-        Ok(address.map_or(Span::EMPTY, |address| unsafe { Span::new(address as usize, length as usize) }))
+        let span =
+            address.map_or(Span::EMPTY, |address| unsafe { Span::new(address as usize, length as usize) });
+        Ok(Piece { span, key: Some(key), is_on_demand })
     }
 }
 
@@ -41,6 +60,20 @@ pub struct Piece {
     pub span: Span,
     /// The key of its region; inline data has none.
     pub key: Option<u32>,
+    /// If so, only a [`Piece::part`] of it may be touched.
+    pub is_on_demand: bool,
+}
+
+impl Piece {
+    const EMPTY: Self = Self { span: Span::EMPTY, key: None, is_on_demand: false };
+
+    /// At most `length` bytes from `offset` on, unless they are on demand and cannot be brought in.
+    #[inline(always)]
+    pub(crate) fn part(self, offset: usize, length: usize, written: bool) -> Option<Self> {
+        let span = self.span.skip(offset).take(length);
+        (!self.is_on_demand || span.is_empty() || bring_in(span.address(), span.len(), written))
+            .then_some(Self { span, ..self })
+    }
 }
 
 /// The local buffers of a request, as one run of bytes. Their spans are valid while this is borrowed.
@@ -67,12 +100,23 @@ impl<'a> Buffers<'a> {
     #[inline(always)]
     fn resolve(&self, sge: &Sge) -> Result<Piece, Cause> {
         Ok(match self.guard {
-            Some((keys, needed)) => Piece { span: keys.local(sge, needed)?, key: Some(sge.key) },
+            Some((keys, needed)) => keys.local(sge, needed)?,
             None => {
                 // SAFETY: by the promise of `inline`.
-                Piece { span: unsafe { Span::new(sge.address as usize, sge.length as usize) }, key: None }
+                Piece {
+                    span: unsafe { Span::new(sge.address as usize, sge.length as usize) },
+                    ..Piece::EMPTY
+                }
             }
         })
+    }
+
+    #[inline(always)]
+    fn resolve_part(&self, sge: &Sge, offset: usize, length: usize) -> Result<Piece, Cause> {
+        let written = self.guard.is_some_and(|(_, needed)| !needed.is_empty());
+        self.resolve(sge)?
+            .part(offset, length, written)
+            .ok_or(Cause::LocalKey { key: sge.key, fault: KeyFault::Unmapped })
     }
 
     /// Calls `each` with the pieces that make up `length` bytes from `offset`, and how many came before each.
@@ -87,8 +131,7 @@ impl<'a> Buffers<'a> {
         if let [only] = self.sges
             && length != 0
         {
-            let piece = self.resolve(only)?;
-            return each(Piece { span: piece.span.skip(offset).take(length), ..piece }, 0);
+            return each(self.resolve_part(only, offset, length)?, 0);
         }
         self.walk_several(offset, length, each)
     }
@@ -109,10 +152,9 @@ impl<'a> Buffers<'a> {
                 offset = beyond;
                 continue;
             }
-            let piece = self.resolve(sge)?;
-            let span = piece.span.skip(std::mem::take(&mut offset)).take(length - done);
-            each(Piece { span, ..piece }, done)?;
-            done += span.len();
+            let piece = self.resolve_part(sge, std::mem::take(&mut offset), length - done)?;
+            each(piece, done)?;
+            done += piece.span.len();
         }
         Ok(())
     }
@@ -127,7 +169,7 @@ impl<'a> Buffers<'a> {
                 }
             }
         }
-        Ok(Piece { span: Span::EMPTY, key: None })
+        Ok(Piece::EMPTY)
     }
 
     /// Checks the keys of the first `length` bytes.

@@ -1,6 +1,6 @@
 //! Why a work request failed.
 
-use crate::{State, Status};
+use crate::{State, Status, WindowFault};
 
 /// What is wrong with the use of a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -13,10 +13,12 @@ pub enum KeyFault {
     Access,
     #[error("does not cover the range")]
     Bounds,
+    #[error("is for on-demand paging, and nothing fit is mapped there")]
+    Unmapped,
 }
 
 impl KeyFault {
-    pub const ALL: [Self; 4] = [Self::Unknown, Self::OtherDomain, Self::Access, Self::Bounds];
+    pub const ALL: [Self; 5] = [Self::Unknown, Self::OtherDomain, Self::Access, Self::Bounds, Self::Unmapped];
 }
 
 /// Why a responder did not accept a message.
@@ -50,6 +52,12 @@ pub enum Refusal {
     Misaligned,
     #[error("the two queue pairs have different path MTUs")]
     OtherMtu,
+    #[error("the P_Keys do not match")]
+    WrongPKey,
+    #[error("the target's XRC domain has no shared queue of that number")]
+    NoSuchSharedQueue,
+    #[error("the key to invalidate is not that of a type 2 window in the responder's domain")]
+    CannotInvalidate,
 }
 
 impl Refusal {
@@ -61,6 +69,7 @@ impl Refusal {
             | Self::OtherPeer
             | Self::OtherTransport
             | Self::Sequence { .. }
+            | Self::WrongPKey
             | Self::WrongQKey => Status::RetryExceeded,
             Self::NoReceive { .. } => Status::RnrRetryExceeded,
             Self::ReceiveKey(_) => Status::RemoteOperation,
@@ -69,6 +78,8 @@ impl Refusal {
             | Self::NotEnabled
             | Self::NoReadResources
             | Self::Misaligned
+            | Self::NoSuchSharedQueue
+            | Self::CannotInvalidate
             | Self::OtherMtu => Status::RemoteInvalidRequest,
         }
     }
@@ -85,6 +96,8 @@ pub enum Cause {
     TooLong { most: u32 },
     #[error("an atomic needs a buffer of exactly 8 bytes")]
     AtomicLength,
+    #[error(transparent)]
+    Window(WindowFault),
     #[error("the peer refused it: {0}")]
     Refused(Refusal),
     #[error("the peer's process is gone")]
@@ -105,6 +118,7 @@ impl Cause {
             Self::TooLong { .. } | Self::AtomicLength => Status::LocalLength,
             Self::Refused(refusal) => refusal.requester_status(),
             Self::PeerGone | Self::Unreachable { .. } | Self::Interrupted => Status::RetryExceeded,
+            Self::Window(_) => Status::WindowBind,
             Self::BadResponse => Status::BadResponse,
         }
     }

@@ -9,6 +9,7 @@ pub enum Status {
     LocalLength = 1,
     LocalProtection = 4,
     Flushed = 5,
+    WindowBind = 6,
     BadResponse = 7,
     RemoteInvalidRequest = 9,
     RemoteAccess = 10,
@@ -26,6 +27,9 @@ pub enum CompletionOpcode {
     Read = 2,
     CompareSwap = 3,
     FetchAdd = 4,
+    BindWindow = 5,
+    LocalInvalidate = 6,
+    AtomicWrite = 9,
     Receive = 128,
     /// The receive that a write with immediate data consumed.
     ReceiveWrite = 129,
@@ -37,6 +41,8 @@ bitflags::bitflags! {
         /// The first 40 bytes of the receive hold a routing header.
         const GRH = 1;
         const IMMEDIATE = 1 << 1;
+/// The message invalidated the key that is in `immediate`.
+const INVALIDATED = 1 << 3;
     }
 }
 
@@ -54,6 +60,8 @@ pub struct Completion {
     pub source_queue_pair: u32,
     pub source_lid: u16,
     pub service_level: u8,
+    /// Nanoseconds on the monotonic clock, if the queue was asked for timestamps.
+    pub timestamp: u64,
 }
 
 impl Completion {

@@ -8,6 +8,14 @@ use crate::event::EventSource;
 use crate::work::CompletionStore;
 use crate::{Completion, CompletionChannel, Context, Error, Result};
 
+/// What an extended completion queue can be asked for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CompletionOptions {
+    pub timestamps: bool,
+    /// When full, it drops its oldest completion rather than break.
+    pub ignore_overrun: bool,
+}
+
 struct Queue {
     store: Arc<CompletionStore>,
     _channel: Option<CompletionChannel>,
@@ -50,7 +58,16 @@ impl Context {
 
 impl CompletionQueue {
     pub fn capacity(&self) -> u32 {
-        self.0.store.capacity
+        self.0.store.capacity()
+    }
+
+    /// Fails if more completions wait than the queue would then hold.
+    pub fn resize(&self, capacity: u32) -> Result<()> {
+        self.0.store.resize(capacity)
+    }
+
+    pub fn set_options(&self, options: CompletionOptions) {
+        self.0.store.set_options(options);
     }
 
     /// Hands up to `most` completions to `each`, with their position, and returns how many there were.

@@ -32,11 +32,15 @@ pub struct Limits {
     pub completions_per_queue: u32,
     pub completion_vectors: u32,
     pub message_bytes: u32,
+    pub shared_queues: u32,
+    pub device_memory_bytes: u32,
 }
 
 impl Limits {
-    /// No device has more regions, since a key has only so many bits for its index.
+    /// No device has more regions and windows, since a key has only so many bits for its index.
     pub const MOST_REGIONS: u32 = 1 << 20;
+    /// Attachments of queue pairs to multicast groups, in a whole fabric.
+    pub const MOST_MEMBERSHIPS: u32 = 8192;
     pub const MOST_QUEUE_PAIRS: u32 = 1 << 17;
 }
 
@@ -55,6 +59,8 @@ impl Default for Limits {
             completions_per_queue: (1 << 22) - 1,
             completion_vectors: 8,
             message_bytes: 1 << 30,
+            shared_queues: 1 << 16,
+            device_memory_bytes: 256 * 1024,
         }
     }
 }
@@ -81,6 +87,14 @@ impl Port {
     pub fn gid(&self, index: u32) -> Result<Gid> {
         let entries = self.gids.len();
         self.gids.get(index as usize).copied().ok_or(Error::NoSuchEntry { table: "GID", index, entries })
+    }
+
+    /// Whether the holders of two entries may talk: they are of one partition, and one is a full member of it.
+    #[inline]
+    pub(crate) fn pkeys_match(&self, one: u16, other: u16) -> bool {
+        const FULL: u16 = 0x8000;
+        let [one, other] = [one, other].map(|index| self.pkeys.get(usize::from(index)).copied().unwrap_or(0));
+        (one ^ other) & !FULL == 0 && (one | other) & FULL != 0
     }
 
     pub fn pkey(&self, index: u32) -> Result<u16> {

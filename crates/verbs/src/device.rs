@@ -99,12 +99,26 @@ impl Device {
         self.0.stripes[stripe_of(number)].lock().remove(&number);
     }
 
-    /// Kills a key, and returns once no queue pair is touching its memory.
-    pub(crate) fn remove_key(&self, key: u32) {
-        self.0.adapter.keys.remove(key, |stripe| {
+    /// Returns once every use of a region's key that has begun is over.
+    pub(crate) fn wait_for_users(&self, key: u32) {
+        for stripe in self.0.adapter.keys.stripes(key) {
             self.0.stripes[stripe].lock().values().for_each(|pair| drop(pair.lock()));
-        });
+        }
     }
+
+    pub fn violations(&self) -> Violations {
+        let adapter = self.adapter();
+        let [pkey, qkey] =
+            [&adapter.pkey_violations, &adapter.qkey_violations].map(|count| count.load(Ordering::Relaxed));
+        Violations { pkey, qkey }
+    }
+}
+
+/// How many messages the device has dropped for their keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Violations {
+    pub pkey: u32,
+    pub qkey: u32,
 }
 
 impl Drop for Device {

@@ -4,7 +4,7 @@ use std::io;
 
 use ghostnic_host::address_space::Unmapped;
 
-use crate::{Access, AttributeMask, Opcode, State, Transport};
+use crate::{Access, AttributeMask, Cause, Migration, Opcode, State, Transport};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -57,6 +57,26 @@ pub enum Error {
     NoDestination,
     #[error("{length} bytes of inline data exceed the queue pair's {most}; raise max_inline_data")]
     InlineTooLong { length: u64, most: u32 },
+    #[error("{0} is not for a queue pair of this transport, or for one with a shared receive queue")]
+    WrongQueuePair(&'static str),
+    #[error("a multicast group needs a GID that starts with 0xff and a LID from 0xc000 to 0xfffe")]
+    NotMulticast,
+    #[error("the queue pair is not in that multicast group")]
+    NotAttached,
+    #[error("a queue pair in migration state {from:?} cannot be set to {to:?}")]
+    WrongMigration { from: Migration, to: Migration },
+    #[error("there is no such XRC {0}")]
+    NoSuchXrcObject(&'static str),
+    #[error("the XRC domain exists already")]
+    XrcDomainExists,
+    #[error("a region of device memory must be ZERO_BASED")]
+    NeedsZeroBased,
+    #[error("{length} bytes at {offset} are outside the {size} bytes of device memory")]
+    OutsideDeviceMemory { offset: u64, length: usize, size: usize },
+    #[error("only a region with ON_DEMAND access can be prefetched")]
+    NotOnDemand,
+    #[error("cannot prefetch: {0}")]
+    Prefetch(Cause),
     #[error("cannot {action}: {source}")]
     System { action: &'static str, source: io::Error },
 }
@@ -72,7 +92,8 @@ impl Error {
             | Self::InlineTooLong { .. } => libc::ENOMEM,
             Self::Busy { .. } => libc::EBUSY,
             Self::Unsupported(_) => libc::EOPNOTSUPP,
-            Self::Unmapped(_) => libc::EFAULT,
+            Self::Prefetch(Cause::LocalKey { fault: crate::KeyFault::Unknown, .. }) => libc::ENOENT,
+            Self::Unmapped(_) | Self::OutsideDeviceMemory { .. } | Self::Prefetch(_) => libc::EFAULT,
             Self::System { source, .. } => source.raw_os_error().unwrap_or(libc::EIO),
             Self::OutOfRange { .. }
             | Self::OtherContext { .. }
@@ -87,6 +108,14 @@ impl Error {
             | Self::WrongCurrentState { .. }
             | Self::NotReady { .. }
             | Self::WrongOpcode { .. }
+            | Self::WrongQueuePair(_)
+            | Self::NotMulticast
+            | Self::NotAttached
+            | Self::WrongMigration { .. }
+            | Self::NoSuchXrcObject(_)
+            | Self::XrcDomainExists
+            | Self::NeedsZeroBased
+            | Self::NotOnDemand
             | Self::NoDestination => libc::EINVAL,
         }
     }

@@ -7,21 +7,37 @@ use ghostnic_host::events::EventQueue;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum EventKind {
-    /// A completion queue overran. The only kind whose tag is a completion queue's.
+    /// A completion queue overran. Its tag is that queue's.
     CompletionQueueError = 0,
     QueuePairFatal = 1,
     InvalidRequest = 2,
     AccessViolation = 3,
     /// The first message reached a queue pair that is still in RTR.
     CommunicationEstablished = 4,
+    SendQueueDrained = 5,
+    PathMigrated = 6,
+    /// A shared receive queue fell below its limit. Its tag is that queue's.
+    SharedQueueLimit = 15,
+    /// A queue pair in the error state will take no more from its shared receive queue.
+    LastReceiveReached = 16,
 }
 
 impl EventKind {
     pub fn from_code(code: u32) -> Option<Self> {
         use EventKind::*;
-        [CompletionQueueError, QueuePairFatal, InvalidRequest, AccessViolation, CommunicationEstablished]
-            .into_iter()
-            .find(|&each| each as u32 == code)
+        [
+            CompletionQueueError,
+            QueuePairFatal,
+            InvalidRequest,
+            AccessViolation,
+            CommunicationEstablished,
+            SendQueueDrained,
+            PathMigrated,
+            SharedQueueLimit,
+            LastReceiveReached,
+        ]
+        .into_iter()
+        .find(|&each| each as u32 == code)
     }
 }
 

@@ -73,7 +73,8 @@ impl KeyTable {
             [index % CHUNK]
     }
 
-    fn fresh_key(&self) -> Result<u32> {
+    /// A key that grants nothing yet.
+    pub(crate) fn reserve(&self) -> Result<u32> {
         let mut allocator = self.allocator.lock();
         let previous = if allocator.freed.len() < QUARANTINE && allocator.never_used < self.limit {
             allocator.never_used += 1;
@@ -89,8 +90,12 @@ impl KeyTable {
         }
     }
 
-    pub(crate) fn insert(&self, grant: &Grant) -> Result<u32> {
-        let key = self.fresh_key()?;
+    pub(crate) fn release(&self, key: u32) {
+        self.allocator.lock().freed.push_back(key);
+    }
+
+    /// Brings a reserved or killed key to life.
+    pub(crate) fn insert(&self, key: u32, grant: &Grant) {
         let slot = self.slot(key);
         slot.domain.store(grant.domain, Ordering::Relaxed);
         slot.access.store(grant.access.bits(), Ordering::Relaxed);
@@ -99,16 +104,17 @@ impl KeyTable {
         slot.address.store(grant.address, Ordering::Relaxed);
         slot.stripes.store(0, Ordering::Relaxed);
         slot.key.store(key, Ordering::Release);
-        Ok(key)
     }
 
-    /// Kills `key`. `wait_for` must pass through the lock of every queue pair in the stripe that it is given.
-    pub(crate) fn remove(&self, key: u32, wait_for: impl Fn(usize)) {
-        let slot = self.slot(key);
-        slot.key.store(0, Ordering::SeqCst);
-        let stripes = slot.stripes.load(Ordering::SeqCst);
-        (0..STRIPES).filter(|stripe| stripes >> stripe & 1 != 0).for_each(wait_for);
-        self.allocator.lock().freed.push_back(key);
+    /// After this, and after passing through the locks of its [`KeyTable::stripes`], nothing uses `key`.
+    pub(crate) fn kill(&self, key: u32) {
+        self.slot(key).key.store(0, Ordering::SeqCst);
+    }
+
+    /// The stripes of the queue pairs that have used `key`.
+    pub(crate) fn stripes(&self, key: u32) -> impl Iterator<Item = usize> {
+        let stripes = self.slot(key).stripes.load(Ordering::SeqCst);
+        (0..STRIPES).filter(move |stripe| stripes >> stripe & 1 != 0)
     }
 
     /// What `key` grants. It holds until the caller releases the lock of `queue_pair`.

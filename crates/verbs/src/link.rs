@@ -3,6 +3,7 @@
 //! A link moves requests and responses, and decides when a request is complete. Every check, completion and
 //! change of state is [`Work`]'s.
 
+use std::io;
 use std::sync::Arc;
 
 use ghostnic_host::foreign::Span;
@@ -14,7 +15,10 @@ pub use crate::buffers::{Buffers, Piece};
 pub use crate::key_table::key_index;
 use crate::management::Management;
 pub use crate::work::{Arrival, Blueprint, Datagram, Origin, Request, Target, Work};
-use crate::{Attributes, Cause, Result};
+use crate::{Attributes, Cause, Gid, Opening, Result};
+
+/// Keeps something of the link's in existence until it is dropped.
+pub type Hold = Box<dyn Send + Sync>;
 
 /// A queue pair's two halves, under one lock.
 pub struct Halves<E: ?Sized> {
@@ -42,8 +46,20 @@ pub trait Link: Send + Sync {
     /// Ends all direct access to a region.
     fn deregister(&self, key: u32);
 
+    /// Adds a datagram queue pair to a multicast group.
+    fn join_group(&self, queue_pair: u32, group: Gid) -> io::Result<Hold>;
+
+    /// Opens an XRC domain, which exists while any process holds it.
+    fn hold_xrc_domain(&self, id: u64, opening: Opening) -> io::Result<Hold>;
+
+    /// Opens a target of an XRC domain by its number, or makes one.
+    fn open_xrc_target(&self, domain: u64, number: Option<u32>) -> io::Result<Box<dyn TargetRecord>>;
+
     /// Does pending work on the thread of a poller, which is `starved` if it has no completion yet.
     fn progress(&self, starved: bool);
+
+    /// Completes the requests that peers have accepted, as a card would have done by itself long ago.
+    fn catch_up(&self);
 
     /// The program may now sleep until a completion, so the link must progress by itself.
     fn arm(&self);
@@ -77,4 +93,14 @@ pub trait Endpoint: Send {
 
     /// The sequence numbers of the next packet to be sent and to be received.
     fn next_psns(&mut self) -> (u32, u32);
+}
+
+/// The attributes of an XRC target, which all processes that hold it share.
+pub trait TargetRecord: Send + Sync {
+    fn number(&self) -> u32;
+
+    fn load(&self) -> Attributes;
+
+    /// Unless `with_psn`, the expected sequence number stays as traffic has left it.
+    fn store(&self, attributes: &Attributes, with_psn: bool);
 }

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use ghostnic_host::counters::{Counter, Totals};
+use ghostnic_host::lock::Lock;
 
 use crate::adapter::Claim;
+use crate::address::MULTICAST_LIDS;
 use crate::event::EventSource;
-use crate::link::{AnyPair, Blueprint, Halves, Work};
+use crate::link::{AnyPair, Blueprint, Halves, Hold, Work};
 use crate::{
-    AttributeMask, Attributes, Capacity, CompletionQueue, Device, EventKind, Observation, ProtectionDomain,
-    Result, SendRequest, Sge, Transport,
+    AttributeMask, Attributes, Capacity, CompletionQueue, Device, Error, EventKind, Gid, Observation,
+    ProtectionDomain, Result, SendRequest, Sge, SharedReceiveQueue, State, Transport,
 };
 
 /// What a new queue pair is to be: `ibv_qp_init_attr`.
@@ -33,18 +35,47 @@ pub struct QueuePair {
     events: Arc<EventSource<EventKind>>,
     _claim: Claim,
     _queues: [CompletionQueue; 2],
+    _shared: Option<SharedReceiveQueue>,
+    groups: Lock<Vec<(Gid, u16, Hold)>>,
     domain: ProtectionDomain,
 }
 
 impl ProtectionDomain {
     pub fn create_queue_pair(&self, spec: &QueuePairSpec<'_>) -> Result<QueuePair> {
+        self.create_queue_pair_with(spec, None)
+    }
+
+    /// Makes a queue pair that takes its receives from `shared`, if that is given.
+    pub fn create_queue_pair_with(
+        &self,
+        spec: &QueuePairSpec<'_>,
+        shared: Option<&SharedReceiveQueue>,
+    ) -> Result<QueuePair> {
+        match (spec.transport, shared) {
+            (Transport::XrcReceive, _) => Err(Error::WrongQueuePair("a protection domain")),
+            (Transport::XrcSend, Some(_)) => Err(Error::WrongQueuePair("a shared receive queue")),
+            _ => self.assemble_queue_pair(spec, shared, 0),
+        }
+    }
+
+    pub(crate) fn assemble_queue_pair(
+        &self,
+        spec: &QueuePairSpec<'_>,
+        shared: Option<&SharedReceiveQueue>,
+        xrc_domain: u64,
+    ) -> Result<QueuePair> {
         let (context, device) = (self.context(), self.context().device());
         let queues = [spec.send_queue.clone(), spec.receive_queue.clone()];
         queues.iter().try_for_each(|queue| context.check_owns("completion queue", queue.context()))?;
-        let capacity = spec.capacity.grant(&device.description().limits)?;
+        shared
+            .map(|shared| context.check_owns("shared receive queue", shared.domain().context()))
+            .transpose()?;
+        let has_receives = shared.is_none() && spec.transport != Transport::XrcSend;
+        let capacity = spec.capacity.grant(&device.description().limits, has_receives)?;
+        let source = (shared.map(|shared| shared.store().clone()), xrc_domain);
         let claim = device.adapter().queue_pairs.claim()?;
         let events = Arc::new(EventSource::new(context.events.clone(), spec.tag));
-        let pair = device.link().attach(Blueprint::new(self, spec, capacity, events.clone())?)?;
+        let pair = device.link().attach(Blueprint::new(self, spec, capacity, source, events.clone())?)?;
         let (number, counted_before) = {
             let work = &pair.lock().work;
             (work.number(), work.tally().totals())
@@ -58,6 +89,8 @@ impl ProtectionDomain {
             events,
             _claim: claim,
             _queues: queues,
+            _shared: shared.cloned(),
+            groups: Lock::default(),
             domain: self.clone(),
         })
     }
@@ -91,6 +124,9 @@ impl QueuePair {
 
     /// Sets the attributes that `mask` names: all of them, or on an error none.
     pub fn modify(&self, new: &Attributes, mask: AttributeMask) -> Result<()> {
+        if mask.contains(AttributeMask::STATE) && new.state == State::Error {
+            self.device().link().catch_up();
+        }
         let Halves { work, endpoint } = &mut *self.pair.lock();
         let result = work.plan(new, mask).and_then(|planned| {
             endpoint.connect(work, &planned)?;
@@ -109,6 +145,64 @@ impl QueuePair {
         // SAFETY: by the caller's promise.
         let result = unsafe { work.post_send(request, endpoint) };
         observed(work, result)
+    }
+
+    /// Posts all of the requests, or on an error none.
+    ///
+    /// # Safety
+    /// As for [`QueuePair::post_send`].
+    pub unsafe fn post_sends<'a>(
+        &self,
+        requests: impl Iterator<Item = SendRequest<'a>> + Clone,
+    ) -> Result<()> {
+        let Halves { work, endpoint } = &mut *self.pair.lock();
+        let checked = requests
+            .clone()
+            .zip(0..)
+            .try_for_each(|(request, ahead)| work.check_post(&request, ahead).map(drop));
+        // SAFETY: by the caller's promise.
+        let result = checked.and_then(|()| {
+            requests.into_iter().try_for_each(|request| unsafe { work.post_send(&request, endpoint) })
+        });
+        observed(work, result)
+    }
+
+    /// Joins a multicast group. Joining it again changes nothing.
+    pub fn attach(&self, group: Gid, lid: u16) -> Result<()> {
+        if self.pair.lock().work.transport() != Transport::Datagram {
+            return Err(Error::WrongQueuePair("multicast"));
+        }
+        if !group.is_multicast() || !MULTICAST_LIDS.contains(&lid) {
+            return Err(Error::NotMulticast);
+        }
+        let mut groups = self.groups.lock();
+        if groups.iter().all(|&(gid, ..)| gid != group) {
+            let hold = self
+                .device()
+                .link()
+                .join_group(self.number, group)
+                .map_err(Error::system("join a multicast group"))?;
+            groups.push((group, lid, hold));
+        }
+        Ok(())
+    }
+
+    pub fn detach(&self, group: Gid, lid: u16) -> Result<()> {
+        let mut groups = self.groups.lock();
+        let place = groups
+            .iter()
+            .position(|&(gid, joined, _)| (gid, joined) == (group, lid))
+            .ok_or(Error::NotAttached)?;
+        drop(groups.swap_remove(place));
+        Ok(())
+    }
+
+    /// Fails while the queue pair is in a multicast group, as destroying it then does on a card.
+    pub fn check_detached(&self) -> Result<()> {
+        match if self.device().is_inherited() { 0 } else { self.groups.lock().len() } {
+            0 => Ok(()),
+            users => Err(Error::Busy { what: "queue pair, as a member of multicast groups,", users }),
+        }
     }
 
     #[inline(always)]
@@ -149,6 +243,7 @@ impl Drop for QueuePair {
             return;
         }
         self.stop();
+        self.groups.lock().clear();
         self.events.withdraw();
         device.delist(self.number);
         device.link().detach(self.number);

@@ -4,13 +4,16 @@ use ghostnic_host::address_space;
 use ghostnic_host::foreign::Span;
 
 use crate::access::Grant;
-use crate::{Access, Error, ProtectionDomain, Result};
+use crate::buffers::{Buffers, Keys};
+use crate::{Access, Device, DeviceMemory, Error, ProtectionDomain, Result, Sge};
 
 const PAGE: u64 = 4096;
 
 /// Registered memory. Once it is dropped, no request touches that memory.
 pub struct MemoryRegion {
     key: u32,
+    grant: Grant,
+    pub(crate) device_memory: Option<DeviceMemory>,
     domain: ProtectionDomain,
 }
 
@@ -22,18 +25,38 @@ fn check_access(access: Access) -> Result<()> {
         && !access.contains(Access::LOCAL_WRITE)
     {
         Err(Error::NeedsLocalWrite(access))
-    } else if access.contains(Access::ON_DEMAND) {
-        Err(Error::Unsupported("on-demand paging"))
     } else {
         Ok(())
     }
 }
 
 impl ProtectionDomain {
+    fn grant(&self, address: usize, length: usize, iova: u64, access: Access) -> Result<Grant> {
+        check_access(access)?;
+        let iova = if access.contains(Access::ZERO_BASED) { 0 } else { iova };
+        for start in [address as u64, iova] {
+            if length == 0 || start.checked_add(length as u64).is_none() {
+                return Err(Error::BadRange { address: start, length });
+            }
+        }
+        if iova % PAGE != address as u64 % PAGE && !access.contains(Access::ZERO_BASED) {
+            return Err(Error::IovaOffset { iova, address });
+        }
+        if !access.contains(Access::ON_DEMAND) {
+            address_space::check(
+                address,
+                length,
+                access.intersects(Access::LOCAL_WRITE | Access::BIND_WINDOW),
+            )?;
+        }
+        Ok(Grant { domain: self.number(), access, iova, length: length as u64, address: address as u64 })
+    }
+
     /// Registers `length` bytes at `address`, which requests then name from `iova` on.
+    /// With `ON_DEMAND` they need not be mapped, and may be the whole address space.
     ///
     /// # Safety
-    /// Until the region is dropped, the memory stays mapped whenever a request names it, and the device and
+    /// Until the region is dropped, the memory is not unmapped while a request names it, and the device and
     /// its peers may read and write it as `access` allows.
     pub unsafe fn register(
         &self,
@@ -42,24 +65,26 @@ impl ProtectionDomain {
         iova: u64,
         access: Access,
     ) -> Result<MemoryRegion> {
-        check_access(access)?;
-        for start in [address as u64, iova] {
-            if length == 0 || start.checked_add(length as u64).is_none() {
-                return Err(Error::BadRange { address: start, length });
+        let grant = self.grant(address, length, iova, access)?;
+        let key = self.context().device().adapter().keys.reserve()?;
+        let region = MemoryRegion { key, grant, device_memory: None, domain: self.clone() };
+        region.open();
+        Ok(region)
+    }
+
+    /// Brings in the pages of on-demand regions before requests need them. Unless `fault`, it only checks keys.
+    pub fn prefetch(&self, sges: &[Sge], for_writing: bool, fault: bool) -> Result<()> {
+        let keys = Keys { adapter: self.context().device().adapter(), domain: self.number(), queue_pair: 0 };
+        for sge in sges.iter().filter(|sge| sge.length != 0) {
+            let buffers = Buffers::keyed(std::slice::from_ref(sge), keys, for_writing);
+            if !buffers.piece_at(0).map_err(Error::Prefetch)?.is_on_demand {
+                return Err(Error::NotOnDemand);
+            }
+            if fault {
+                buffers.check(sge.length as usize).map_err(Error::Prefetch)?;
             }
         }
-        if iova % PAGE != address as u64 % PAGE {
-            return Err(Error::IovaOffset { iova, address });
-        }
-        address_space::check(address, length, access.intersects(Access::LOCAL_WRITE | Access::BIND_WINDOW))?;
-        let iova = if access.contains(Access::ZERO_BASED) { 0 } else { iova };
-        let grant =
-            Grant { domain: self.number(), access, iova, length: length as u64, address: address as u64 };
-        let device = self.context().device();
-        let key = device.adapter().keys.insert(&grant)?;
-        // SAFETY: by the caller's promise, and the link forgets the span when the region is dropped.
-        device.link().register(key, &grant, unsafe { Span::new(address, length) });
-        Ok(MemoryRegion { key, domain: self.clone() })
+        Ok(())
     }
 }
 
@@ -68,15 +93,76 @@ impl MemoryRegion {
     pub fn key(&self) -> u32 {
         self.key
     }
+
+    /// Fails while a window is bound to the region. Otherwise a drop deregisters it.
+    pub fn retire(&self) -> Result<()> {
+        match if self.device().is_inherited() {
+            0
+        } else {
+            self.device().adapter().windows.bound_to(self.key)
+        } {
+            0 => Ok(()),
+            users => Err(Error::Busy { what: "memory region", users }),
+        }
+    }
+
+    /// Changes what is given, and keeps the key. On an error the region stays as it was.
+    /// `memory` is an address, which is also its iova, and a length.
+    ///
+    /// # Safety
+    /// As for [`ProtectionDomain::register`].
+    pub unsafe fn reregister(
+        &mut self,
+        domain: Option<&ProtectionDomain>,
+        memory: Option<(usize, usize)>,
+        access: Option<Access>,
+    ) -> Result<()> {
+        let (domain, old) = (domain.unwrap_or(&self.domain).clone(), self.grant);
+        self.domain.context().check_owns("protection domain", domain.context())?;
+        if self.device_memory.is_some() {
+            return Err(Error::Unsupported("registering device memory again"));
+        }
+        self.retire()?;
+        let (address, length) = memory.unwrap_or((old.address as usize, old.length as usize));
+        let iova = if memory.is_some() || old.access.contains(Access::ZERO_BASED) {
+            address as u64
+        } else {
+            old.iova
+        };
+        let grant = domain.grant(address, length, iova, access.unwrap_or(old.access))?;
+        self.close();
+        (self.grant, self.domain) = (grant, domain);
+        self.open();
+        Ok(())
+    }
+
+    fn device(&self) -> &Device {
+        self.domain.context().device()
+    }
+
+    fn open(&self) {
+        let Self { key, ref grant, .. } = *self;
+        self.device().adapter().keys.insert(key, grant);
+        // Only the owner can bring pages in on demand, so peers never learn of such a region.
+        if !grant.access.contains(Access::ON_DEMAND) {
+            // SAFETY: by the promise of `register`, and the link forgets the span when the region closes.
+            let memory = unsafe { Span::new(grant.address as usize, grant.length as usize) };
+            self.device().link().register(key, grant, memory);
+        }
+    }
+
+    fn close(&self) {
+        self.device().link().deregister(self.key);
+        self.device().adapter().keys.kill(self.key);
+        self.device().wait_for_users(self.key);
+    }
 }
 
 impl Drop for MemoryRegion {
     fn drop(&mut self) {
-        let device = self.domain.context().device();
-        if !device.is_inherited() {
-            // The link goes first: once the key's slot is free, another region may take it.
-            device.link().deregister(self.key);
-            device.remove_key(self.key);
+        if !self.device().is_inherited() {
+            self.close();
+            self.device().adapter().keys.release(self.key);
         }
     }
 }

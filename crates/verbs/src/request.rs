@@ -34,6 +34,12 @@ pub enum Opcode {
     Read = 4,
     CompareSwap = 5,
     FetchAdd = 6,
+    LocalInvalidate = 7,
+    /// See [`Operation::bind`].
+    BindWindow = 8,
+    SendWithInvalidate = 9,
+    /// A write of one aligned word, which nobody sees in part.
+    AtomicWrite = 15,
 }
 
 impl Opcode {
@@ -47,18 +53,34 @@ impl Opcode {
             4 => Self::Read,
             5 => Self::CompareSwap,
             6 => Self::FetchAdd,
+            7 => Self::LocalInvalidate,
+            8 => Self::BindWindow,
+            9 => Self::SendWithInvalidate,
+            15 => Self::AtomicWrite,
             _ => return None,
         })
     }
 
     #[inline]
     pub fn is_send(self) -> bool {
-        matches!(self, Self::Send | Self::SendWithImmediate)
+        matches!(self, Self::Send | Self::SendWithImmediate | Self::SendWithInvalidate)
     }
 
     #[inline]
     pub fn is_atomic(self) -> bool {
         matches!(self, Self::CompareSwap | Self::FetchAdd)
+    }
+
+    /// Whether it needs exactly 8 aligned bytes.
+    #[inline]
+    pub fn is_one_word(self) -> bool {
+        self.is_atomic() || self == Self::AtomicWrite
+    }
+
+    /// Whether it is done without the peer, by [`crate::link::Work::run_local`].
+    #[inline]
+    pub fn is_local(self) -> bool {
+        matches!(self, Self::LocalInvalidate | Self::BindWindow)
     }
 
     /// Whether data comes back to the requester.
@@ -81,9 +103,10 @@ impl Opcode {
     #[inline]
     pub fn exists_on(self, transport: Transport) -> bool {
         match transport {
-            Transport::Reliable => true,
-            Transport::Unreliable => !self.fetches(),
-            Transport::Datagram => self.is_send(),
+            Transport::Reliable | Transport::XrcSend => true,
+            Transport::Unreliable => !self.fetches() && self != Self::AtomicWrite,
+            Transport::Datagram => matches!(self, Self::Send | Self::SendWithImmediate),
+            Transport::XrcReceive => false,
         }
     }
 
@@ -91,7 +114,10 @@ impl Opcode {
     pub(crate) fn completes_as(self) -> CompletionOpcode {
         match self {
             Self::Write | Self::WriteWithImmediate => CompletionOpcode::Write,
-            Self::Send | Self::SendWithImmediate => CompletionOpcode::Send,
+            Self::Send | Self::SendWithImmediate | Self::SendWithInvalidate => CompletionOpcode::Send,
+            Self::LocalInvalidate => CompletionOpcode::LocalInvalidate,
+            Self::BindWindow => CompletionOpcode::BindWindow,
+            Self::AtomicWrite => CompletionOpcode::AtomicWrite,
             Self::Read => CompletionOpcode::Read,
             Self::CompareSwap => CompletionOpcode::CompareSwap,
             Self::FetchAdd => CompletionOpcode::FetchAdd,
@@ -103,7 +129,10 @@ impl Opcode {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Operation {
     pub opcode: Opcode,
+    /// Or the key to invalidate.
     pub immediate: u32,
+    /// The number of the XRC queue that it is for.
+    pub shared_queue: u32,
     pub remote_key: u32,
     pub remote_address: u64,
     /// The value to compare with, or to add.

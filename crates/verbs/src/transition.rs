@@ -1,6 +1,6 @@
 //! The state table: which moves a queue pair has, and the attributes that each needs and allows.
 
-use crate::{AttributeMask as M, Error, Result, State, Transport};
+use crate::{AttributeMask as M, Attributes, Description, Error, Result, State, Transport};
 
 /// The required and the optional attributes of a move, if it exists.
 fn masks(transport: Transport, from: State, to: State) -> Option<(M, M)> {
@@ -8,45 +8,68 @@ fn masks(transport: Transport, from: State, to: State) -> Option<(M, M)> {
     let by_transport = |datagram: M, connected: M, only_reliable: M| match transport {
         Transport::Datagram => datagram,
         Transport::Unreliable => connected,
-        Transport::Reliable => connected | only_reliable,
+        Transport::Reliable | Transport::XrcSend | Transport::XrcReceive => connected | only_reliable,
     };
     let none = M::empty();
+    // Each end of an XRC connection has half of a reliable queue pair's attributes.
+    let responding =
+        if transport == Transport::XrcSend { none } else { M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER };
+    let retrying = if transport == Transport::XrcReceive {
+        none
+    } else {
+        M::RETRY_CNT | M::RNR_RETRY | M::MAX_QP_RD_ATOMIC
+    };
     let at_init = M::PKEY_INDEX | M::PORT | by_transport(M::QKEY, M::ACCESS_FLAGS, none);
     let when_ready = M::CUR_STATE
-        | by_transport(M::QKEY, M::ACCESS_FLAGS | M::ALT_PATH | M::PATH_MIG_STATE, M::MIN_RNR_TIMER);
+        | by_transport(
+            M::QKEY,
+            M::ACCESS_FLAGS | M::ALT_PATH | M::PATH_MIG_STATE,
+            responding & M::MIN_RNR_TIMER,
+        );
     Some(match (from, to) {
         (Reset, Init) => (at_init, none),
         (Reset, Error) => return None,
         (_, Reset | Error) => (none, none),
         (Init, Init) => (none, at_init),
         (Init, ReadyToReceive) => (
-            by_transport(
-                none,
-                M::AV | M::PATH_MTU | M::DEST_QPN | M::RQ_PSN,
-                M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER,
-            ),
+            by_transport(none, M::AV | M::PATH_MTU | M::DEST_QPN | M::RQ_PSN, responding),
             M::PKEY_INDEX | by_transport(M::QKEY, M::ACCESS_FLAGS | M::ALT_PATH, none),
         ),
-        (ReadyToReceive, ReadyToSend) => (
-            M::SQ_PSN
-                | by_transport(none, none, M::TIMEOUT | M::RETRY_CNT | M::RNR_RETRY | M::MAX_QP_RD_ATOMIC),
-            when_ready,
+        (ReadyToReceive, ReadyToSend) => {
+            (M::SQ_PSN | by_transport(none, none, M::TIMEOUT | retrying), when_ready)
+        }
+        (ReadyToSend | SendQueueDrained, ReadyToSend) => (none, when_ready),
+        (SendQueueDrained, SendQueueDrained) => (
+            none,
+            M::PKEY_INDEX
+                | by_transport(
+                    M::QKEY,
+                    M::AV | M::ALT_PATH | M::ACCESS_FLAGS | M::PATH_MIG_STATE,
+                    M::PORT | M::TIMEOUT | retrying | responding,
+                ),
         ),
-        (ReadyToSend, ReadyToSend) => (none, when_ready),
         (ReadyToSend, SendQueueDrained) => (none, M::EN_SQD_ASYNC_NOTIFY),
         (SendQueueError, ReadyToSend) => (none, M::CUR_STATE | by_transport(M::QKEY, M::ACCESS_FLAGS, none)),
         _ => return None,
     })
 }
 
-pub(crate) fn check(transport: Transport, from: State, to: State, mask: M) -> Result<()> {
+/// The attributes that a change of `old` would lead to, if it is allowed.
+pub(crate) fn plan(
+    transport: Transport,
+    old: &Attributes,
+    new: &Attributes,
+    mask: M,
+    device: &Description,
+) -> Result<Attributes> {
+    let (from, to) = (old.state, if mask.contains(M::STATE) { new.state } else { old.state });
     let (required, optional) = masks(transport, from, to).ok_or(Error::NoSuchTransition { from, to })?;
     let (missing, forbidden) = (required - mask, mask - (required | optional | M::STATE));
     if !missing.is_empty() || !forbidden.is_empty() {
         return Err(Error::WrongMask { from, to, missing, forbidden });
     }
-    if to == State::SendQueueDrained {
-        return Err(Error::Unsupported("the SQD state"));
+    if mask.contains(M::CUR_STATE) && new.current_state != from {
+        return Err(Error::WrongCurrentState { assumed: new.current_state, actual: from });
     }
-    Ok(())
+    old.merged(new, mask, device)
 }

@@ -37,12 +37,15 @@ pub unsafe extern "C" fn acknowledge(event: *const ibv_async_event) {
                 EventKind::QueuePairFatal
                 | EventKind::InvalidRequest
                 | EventKind::AccessViolation
-                | EventKind::CommunicationEstablished,
+                | EventKind::CommunicationEstablished
+                | EventKind::SendQueueDrained
+                | EventKind::PathMigrated
+                | EventKind::LastReceiveReached,
             ) => {
                 // SAFETY: `get` gave these kinds a queue pair, which lives until the event is acknowledged.
                 unsafe { cast::hidden(element as *mut ibv_qp) }?.verbs.acknowledge_async_event();
             }
-            None => {}
+            Some(EventKind::SharedQueueLimit) | None => {}
         }
         Ok(())
     });

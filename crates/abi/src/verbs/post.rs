@@ -42,12 +42,15 @@ fn unknown_opcode(code: u32) -> Errno {
 /// The request's SGEs, and its address handle if it is a datagram, are null or valid during `'a`.
 #[inline(always)]
 unsafe fn send_request<'a>(wr: &ibv_send_wr, transport: Transport) -> Result<SendRequest<'a>> {
-    let opcode = Opcode::from_code(wr.opcode).ok_or_else(|| unknown_opcode(wr.opcode))?;
+    let opcode = Opcode::from_code(wr.opcode)
+        .filter(|_| wr.opcode < c::IBV_WR_LOCAL_INV)
+        .ok_or_else(|| unknown_opcode(wr.opcode))?;
     // SAFETY: the union holds only integers and a raw pointer, so it can be read as any of its members.
     let (rdma, atomic, ud) = unsafe { (wr.wr.rdma, wr.wr.atomic, wr.wr.ud) };
     let operation = Operation {
         opcode,
         immediate: wr.imm_data,
+        shared_queue: 0,
         remote_key: if opcode.is_atomic() { atomic.rkey } else { rdma.rkey },
         remote_address: rdma.remote_addr,
         compare_add: atomic.compare_add,

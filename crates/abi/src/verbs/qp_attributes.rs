@@ -56,6 +56,7 @@ pub fn from_c(attr: &ibv_qp_attr, mask: AttributeMask) -> Result<Attributes> {
         min_rnr_timer: attr.min_rnr_timer,
         outgoing_reads: attr.max_rd_atomic,
         incoming_reads: attr.max_dest_rd_atomic,
+        ..Attributes::default()
     })
 }
 

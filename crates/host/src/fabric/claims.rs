@@ -3,10 +3,12 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
+use super::Thing;
 use crate::fork::PrivateFd;
 
 #[derive(Clone, Copy)]
 pub(super) enum Resource {
+    Thing(Thing),
     Block(usize),
     /// A block's worth of counters in a node's file.
     Counters {
@@ -27,6 +29,9 @@ pub(super) struct Claims(pub PrivateFd);
 impl Claims {
     fn control(&self, command: i32, kind: i32, resource: Resource) -> io::Result<libc::flock> {
         let byte = match resource {
+            Resource::Thing(Thing::Target(number)) => 1 << 32 | i64::from(number),
+            Resource::Thing(Thing::Membership(place)) => 1 << 33 | i64::from(place),
+            Resource::Thing(Thing::Domain(id)) => 1 << 56 | id as i64,
             Resource::Block(block) => block as i64,
             Resource::Counters { lid, record } => 1 << 40 | i64::from(lid) << 20 | record as i64,
             Resource::Member(id) => 1 << 48 | id as i64,
@@ -43,7 +48,16 @@ impl Claims {
 
     /// Returns whether the resource is ours now. One that was ours before counts too.
     pub fn take(&self, resource: Resource) -> io::Result<bool> {
-        match self.control(libc::F_OFD_SETLK, libc::F_WRLCK, resource) {
+        self.try_lock(libc::F_WRLCK, resource)
+    }
+
+    /// Like [`Claims::take`], but others can share it too.
+    pub fn share(&self, resource: Resource) -> io::Result<bool> {
+        self.try_lock(libc::F_RDLCK, resource)
+    }
+
+    fn try_lock(&self, kind: i32, resource: Resource) -> io::Result<bool> {
+        match self.control(libc::F_OFD_SETLK, kind, resource) {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => Ok(false),
             taken => taken.map(|_| true),
         }

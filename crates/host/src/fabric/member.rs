@@ -10,7 +10,8 @@ use rustix::fs::{AtFlags, Dir, unlinkat};
 use rustix::io::Errno;
 
 use super::claims::{Claims, Resource};
-use super::{BLOCKS, Fabric, FabricError, TABLE_FILE, open_file, reserve};
+use super::holds::Holds;
+use super::{BLOCKS, Fabric, FabricError, TABLE_FILE, TARGET_NUMBERS, open_file, reserve};
 use crate::counters::{BLOCK_SIZE, CounterBlock, Tally};
 use crate::lock::Lock;
 use crate::mapping::Shared;
@@ -59,6 +60,7 @@ pub struct Member {
     pub listener: Socket,
     pub(super) claims: Claims,
     numbers: Lock<Numbers>,
+    pub(super) holds: Holds,
 }
 
 impl Fabric {
@@ -77,7 +79,15 @@ impl Fabric {
         };
         let (claims, id, listener) =
             enter().map_err(|source| FabricError::Unusable { path: self.path.clone(), source })?;
-        Ok(Member { fabric: self, id, lid, listener, claims, numbers: Lock::default() })
+        Ok(Member {
+            fabric: self,
+            id,
+            lid,
+            listener,
+            claims,
+            numbers: Lock::default(),
+            holds: Holds::default(),
+        })
     }
 
     fn remove_dead_sockets(&self, claims: &Claims) -> io::Result<()> {
@@ -149,11 +159,11 @@ impl Member {
     }
 
     /// The next free block in turn, so that a dead member's numbers stay dead for long.
-    /// The first block has the management queue pairs, and the last the multicast one.
+    /// The first block has the management queue pairs, and the last ones the XRC targets and multicast.
     fn claim_block(&self, ours: &[Block]) -> io::Result<usize> {
         for _ in 0..BLOCKS {
-            let number =
-                1 + self.fabric.table.next_block.fetch_add(1, Ordering::Relaxed) as usize % (BLOCKS - 2);
+            let number = 1 + self.fabric.table.next_block.fetch_add(1, Ordering::Relaxed) as usize
+                % (TARGET_NUMBERS.start as usize / BLOCK_SIZE - 1);
             if ours.iter().all(|block| block.number != number) && self.claims.take(Resource::Block(number))? {
                 return Ok(number);
             }

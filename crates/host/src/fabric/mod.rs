@@ -6,10 +6,12 @@
 //! | `counters-LID` | a node's traffic counters |
 //! | `ports-LID` | who is bound to each of a node's ports |
 //! | `member-ID` | a member's listening socket |
+//! | `groups`, `xrc-targets` | the members of multicast groups; the records of XRC targets |
 //!
 //! Whatever a member holds, it holds by an open-file lock on `fabric`, so the kernel frees it at any death.
 
 mod claims;
+mod holds;
 mod member;
 mod ports;
 
@@ -20,6 +22,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::fs::{FallocateFlags, Mode, OFlags, fallocate, fstat, open, openat};
 
+pub use self::holds::{LazyTable, Opening, Thing};
 pub use self::member::{Member, MemberId, Numbered};
 pub use self::ports::{Binding, Lease, PortSpace, Ports};
 use crate::counters::BLOCK_SIZE;
@@ -30,6 +33,8 @@ use crate::mapping::{Shared, check_file_size_limit};
 pub const LAYOUT_VERSION: u64 = 1;
 
 const BLOCKS: usize = (1 << 24) / BLOCK_SIZE;
+/// The queue pair numbers of XRC targets, which no one member owns.
+pub const TARGET_NUMBERS: std::ops::Range<u32> = 0xff_8000..0xff_c000;
 const TABLE_FILE: &str = "fabric";
 
 crate::shareable! {

@@ -92,7 +92,7 @@ impl Plan<'_> {
     #[inline(always)]
     fn carry_out(&self, work: &Work, request: &Request<'_>) -> Result<(), Overtaken> {
         let (buffers, length) = (&request.buffers, request.length as usize);
-        if request.operation.opcode == Opcode::Write {
+        if !request.operation.opcode.fetches() {
             if buffers.are_scattered() {
                 buffers.check(length)?;
             }
@@ -141,6 +141,9 @@ impl LocalEndpoint {
     /// See [`ghostnic_verbs::link::Endpoint::try_direct`].
     #[inline(always)]
     pub fn go_direct(&mut self, work: &Work, request: &Request<'_>) -> Option<Result<(), Cause>> {
+        if self.announces_migration {
+            return None;
+        }
         let plan = self.route.as_mut()?.plan(self.needed_terms, request)?;
         let (card, key, psn) = (plan.card, request.operation.remote_key, self.requester.next_psn);
         if card.expected_psn.load(Relaxed) != psn.get() {

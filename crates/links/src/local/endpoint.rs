@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use ghostnic_proto::Reassembly;
 use ghostnic_verbs::link::{Endpoint, Request, Work};
-use ghostnic_verbs::{Attributes, Cause, Error, Gid, Path, Refusal, Result, State, Transport};
+use ghostnic_verbs::{Attributes, Cause, Error, Gid, Migration, Path, Refusal, Result, State, Transport};
 use ghostnic_wire::Psn;
 
 use super::page::{PairCard, Terms};
 use super::peer::Peer;
 use super::reach::Remote;
 use super::requester::Requester;
+use super::targets::Extended;
 use super::{Core, Tiers};
 
 /// The way to another queue pair.
@@ -36,6 +37,11 @@ pub struct LocalEndpoint {
     pub reassembly: Reassembly,
     /// Messages that find no receive are dropped at once, until one finds a receive again.
     pub gave_up_holding: bool,
+    /// The path and the migration state that `route` was found for.
+    routed_by: (Path, Migration),
+    /// The next message tells the peer that we have moved to the alternate path.
+    pub announces_migration: bool,
+    pub extended: Extended,
 }
 
 impl LocalEndpoint {
@@ -49,6 +55,9 @@ impl LocalEndpoint {
             requester,
             reassembly,
             gave_up_holding: false,
+            routed_by: Default::default(),
+            announces_migration: false,
+            extended: Extended::default(),
         }
     }
 
@@ -77,9 +86,29 @@ impl LocalEndpoint {
         &self.core.page.shared.pairs[self.index]
     }
 
+    /// An XRC queue takes on its targets' states, but never sends.
+    #[inline]
+    pub fn sends(&self, work: &Work) -> bool {
+        work.state().sends() && work.transport() != Transport::XrcReceive
+    }
+
     #[inline]
     pub fn expected_psn(&self) -> Psn {
         Psn::new(self.card().expected_psn.load(Relaxed))
+    }
+
+    #[inline]
+    pub fn set_expected_psn(&self, psn: Psn) {
+        self.card().expected_psn.store(psn.get(), Relaxed);
+        if let Some(target) = self.acted_target() {
+            target.expected_psn.store(psn.get(), Relaxed);
+        }
+    }
+
+    /// Points `route` at the connected peer, or at nothing.
+    pub fn find_peer(&mut self, attributes: &Attributes) -> Result<(), Cause> {
+        self.routed_by = (attributes.path, attributes.migration);
+        self.find_route(&attributes.path, attributes.peer_queue_pair).inspect_err(|_| self.route = None)
     }
 
     /// Points `route` at the queue pair `number` behind `path`.
@@ -109,19 +138,25 @@ impl LocalEndpoint {
     pub fn publish_terms(&self, work: &Work) {
         let open = work.state().receives()
             && work.is_established()
-            && work.transport() != Transport::Datagram
+            && is_plainly_connected(work)
+            // Every sender may talk to a full member of the partition, so direct access needs no check of that.
+            && work.attributes().pkey_index == 0
             && self.core.tiers != Tiers::RING;
         self.card().domain.store(work.rights().domain, Relaxed);
         Self::replace_terms(&self.core, self.card(), if open { Terms::offered_by(work).0 } else { 0 });
     }
 }
 
+fn is_plainly_connected(work: &Work) -> bool {
+    matches!(work.transport(), Transport::Reliable | Transport::Unreliable)
+}
+
 impl Endpoint for LocalEndpoint {
     fn connect(&mut self, work: &Work, next: &Attributes) -> Result<()> {
         match (work.state(), next.state) {
-            (State::Init, State::ReadyToReceive) if work.transport() != Transport::Datagram => {
+            (State::Init, State::ReadyToReceive) if is_plainly_connected(work) => {
                 // A peer that is not there shows at the first request, as on a card. Our own limits show now.
-                if let Err(Cause::Unreachable { errno }) = self.find_route(&next.path, next.peer_queue_pair) {
+                if let Err(Cause::Unreachable { errno }) = self.find_peer(next) {
                     return Err(Error::system("connect to the peer")(io::Error::from_raw_os_error(errno)));
                 }
                 self.card().expected_psn.store(next.receive_psn, Relaxed);
@@ -135,7 +170,20 @@ impl Endpoint for LocalEndpoint {
     fn follow(&mut self, work: &mut Work) {
         self.publish_terms(work);
         self.needed_terms = Terms::needed_by(work, self.core.member.lid);
-        if (work.state() == State::ReadyToSend) != self.requester.is_running() {
+        let attributes = work.attributes();
+        if attributes.state.receives()
+            && is_plainly_connected(work)
+            && self.routed_by != (attributes.path, attributes.migration)
+        {
+            self.announces_migration =
+                (self.routed_by.1, attributes.migration) == (Migration::Armed, Migration::Migrated);
+            // A path that leads nowhere shows at the next request.
+            let _ = self.find_peer(attributes);
+        }
+        if let Some(target) = self.acted_target().filter(|_| work.state() == State::Error) {
+            target.set_state(State::Error);
+        }
+        if self.sends(work) != self.requester.is_running() {
             self.rewind(work);
         }
         if !work.state().receives() {
@@ -145,6 +193,10 @@ impl Endpoint for LocalEndpoint {
         if work.state() == State::Reset {
             self.requester.start_at(Psn::default());
             self.card().expected_psn.store(0, Relaxed);
+            self.announces_migration = false;
+        }
+        if self.sends(work) {
+            self.send_queued(work);
         }
     }
 

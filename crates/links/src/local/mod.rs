@@ -3,6 +3,7 @@
 mod collect;
 mod direct;
 mod endpoint;
+mod groups;
 mod management;
 mod outbound;
 mod outcome;
@@ -16,6 +17,7 @@ mod reception;
 mod regions;
 mod requester;
 mod responder;
+mod targets;
 mod tiers;
 mod timers;
 
@@ -26,15 +28,15 @@ use std::thread::JoinHandle;
 
 use ghostnic_host::adoption::{Arena, EngineThread};
 use ghostnic_host::doorbell::Doorbell;
-use ghostnic_host::fabric::{Member, Numbered};
+use ghostnic_host::fabric::{LazyTable, Member, Numbered, Opening, Thing};
 use ghostnic_host::foreign::Span;
-use ghostnic_host::fork::PrivateFd;
+use ghostnic_host::fork::{Birth, PrivateFd};
 use ghostnic_host::lock::Lock;
 use ghostnic_host::mapping::Shared;
 use ghostnic_host::thread::{self, Watcher};
-use ghostnic_verbs::link::{Adapter, AnyPair, Blueprint, Grant, Halves, Link};
+use ghostnic_verbs::link::{Adapter, AnyPair, Blueprint, Grant, Halves, Hold, Link, TargetRecord};
 use ghostnic_verbs::management::Management;
-use ghostnic_verbs::{Error, Limits, Result};
+use ghostnic_verbs::{Error, Gid, Limits, Result};
 
 use self::endpoint::LocalEndpoint;
 use self::management::Exchange;
@@ -63,6 +65,9 @@ struct Core {
     mapped_regions: Arc<AtomicUsize>,
     directory: Arc<Directory>,
     roster: Roster,
+    groups: LazyTable<groups::Groups>,
+    targets: LazyTable<targets::Targets>,
+    birth: Birth,
     generations: AtomicU32,
     activity: Activity,
     pump: Lock<Pump>,
@@ -91,6 +96,9 @@ impl Core {
             pump: Lock::new(Pump::new(directory.clone())),
             directory,
             roster: Roster::default(),
+            groups: LazyTable::default(),
+            targets: LazyTable::default(),
+            birth: Birth::now(),
             generations: AtomicU32::new(0),
             activity: Activity::default(),
         })
@@ -158,8 +166,24 @@ impl Link for LocalLink {
         self.core.regions.deregister(key);
     }
 
+    fn join_group(&self, queue_pair: u32, group: Gid) -> std::io::Result<Hold> {
+        Ok(Box::new(self.core.join_group(queue_pair, group)?))
+    }
+
+    fn hold_xrc_domain(&self, id: u64, opening: Opening) -> std::io::Result<Hold> {
+        Ok(Box::new(self.core.hold(Thing::Domain(id), opening, || ())?))
+    }
+
+    fn open_xrc_target(&self, domain: u64, number: Option<u32>) -> std::io::Result<Box<dyn TargetRecord>> {
+        self.core.open_target(domain, number)
+    }
+
     fn progress(&self, starved: bool) {
         self.core.poll(starved);
+    }
+
+    fn catch_up(&self) {
+        self.core.catch_up();
     }
 
     fn arm(&self) {

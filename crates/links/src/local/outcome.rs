@@ -6,7 +6,7 @@ use ghostnic_host::counters::Counter;
 use ghostnic_host::foreign::Span;
 use ghostnic_proto::{Retries, Verdict};
 use ghostnic_verbs::link::{Endpoint, Work};
-use ghostnic_verbs::{Cause, Refusal, State, Status, Transport};
+use ghostnic_verbs::{Cause, Refusal, Status, Transport};
 
 use super::endpoint::LocalEndpoint;
 use super::outbound::Attempt;
@@ -30,7 +30,7 @@ impl LocalEndpoint {
 
     #[inline]
     fn carry_on(&mut self, work: &mut Work) {
-        if work.state() != State::ReadyToSend {
+        if !work.state().sends() {
             self.follow(work);
         } else if self.requester.pause == Pause::ForEarlier {
             self.send_queued(work);
@@ -132,6 +132,11 @@ impl LocalEndpoint {
 
     pub fn on_timer(&mut self, work: &mut Work) {
         match self.requester.pause {
+            Pause::BeforeFailing(cause) if cause.status() == Status::RetryExceeded && work.migrate() => {
+                self.requester.retries = Retries::default();
+                self.set_pause(Pause::None);
+                self.follow(work);
+            }
             Pause::BeforeFailing(cause) => self.fail_oldest(work, cause),
             Pause::BeforeRetry => self.resume(work),
             _ => self.check_waiting_datagrams(work),
@@ -153,10 +158,10 @@ impl LocalEndpoint {
     /// The channel that held this queue pair's records has closed.
     pub fn on_closed(&mut self, work: &mut Work) {
         match work.transport() {
-            Transport::Reliable if work.request(work.oldest_request()).is_some() => {
+            Transport::Reliable | Transport::XrcSend if work.request(work.oldest_request()).is_some() => {
                 self.after_silence(work, Cause::PeerGone);
             }
-            Transport::Reliable => {}
+            Transport::Reliable | Transport::XrcSend | Transport::XrcReceive => {}
             Transport::Unreliable => {
                 self.on_consumed(work, self.requester.next.wrapping_sub(1) as u32);
                 self.rewind(work);

@@ -53,19 +53,25 @@ bitflags::bitflags! {
         const REFERENCE = 1 << 1;
         /// A datagram with a routing header.
         const GLOBAL = 1 << 2;
+/// The sender has just moved to its alternate path.
+const MIGRATED = 1 << 3;
     }
 }
 
 /// The header of one fragment of a request. An atomic's payload is its two operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Packet {
+    /// For XRC, the shared queue.
     pub destination: u32,
+    /// For XRC, the target, whose record names the sender.
     pub source: u32,
     pub opcode: Opcode,
     pub transport: Transport,
     pub mtu: Mtu,
     pub marks: Marks,
     pub service_level: u8,
+    /// Below 16. All ports of a fabric have the same table.
+    pub pkey_index: u8,
     /// Of the message's first packet.
     pub psn: Psn,
     /// Of the whole message.
@@ -87,7 +93,10 @@ impl Packet {
         let details = u32::from(self.marks.bits()) | (self.mtu as u32) << 4;
         [
             pack(self.destination | kind << 24, self.source | details << 24),
-            pack(self.psn.get() | u32::from(self.service_level & 15) << 24, self.receipt),
+            pack(
+                self.psn.get() | u32::from(self.service_level & 15 | self.pkey_index << 4) << 24,
+                self.receipt,
+            ),
             pack(self.length, self.offset),
             pack(self.immediate, self.key),
             self.address,
@@ -104,7 +113,8 @@ impl Packet {
             transport: Transport::from_code(to >> 28).ok_or(Corrupt)?,
             mtu: Mtu::from_code(from >> 28).ok_or(Corrupt)?,
             marks: Marks::from_bits_truncate((from >> 24) as u8),
-            service_level: (psn >> 24) as u8,
+            service_level: (psn >> 24 & 15) as u8,
+            pkey_index: (psn >> 28) as u8,
             psn: Psn::new(psn),
             length,
             offset,
@@ -118,6 +128,15 @@ impl Packet {
     /// The fields of a routing header that the receiver cannot know.
     pub fn route(global: &GlobalRoute) -> u64 {
         pack(global.flow_label, u32::from(global.traffic_class) << 8 | u32::from(global.hop_limit))
+    }
+
+    /// Marks a datagram as the copy for one entry of the fabric's multicast groups.
+    pub fn for_membership(self, place: usize, queue_pair: u32) -> Self {
+        Self { destination: queue_pair, address: self.address | (place as u64 + 1) << 48, ..self }
+    }
+
+    pub fn membership(&self) -> Option<usize> {
+        ((self.address >> 48) as usize).checked_sub(1)
     }
 
     pub fn routing_header(&self, source: [u8; 16], destination: [u8; 16]) -> ghostnic_wire::Grh {
@@ -204,6 +223,9 @@ impl Answer {
             Self::Refused(NoReadResources) => (13, 0),
             Self::Refused(Misaligned) => (14, 0),
             Self::Refused(OtherMtu) => (15, 0),
+            Self::Refused(WrongPKey) => (16, 0),
+            Self::Refused(NoSuchSharedQueue) => (17, 0),
+            Self::Refused(CannotInvalidate) => (18, 0),
         };
         [pack(code, detail), position.into(), 0, 0, 0]
     }
@@ -229,6 +251,9 @@ impl Answer {
             13 => Self::Refused(NoReadResources),
             14 => Self::Refused(Misaligned),
             15 => Self::Refused(OtherMtu),
+            16 => Self::Refused(WrongPKey),
+            17 => Self::Refused(NoSuchSharedQueue),
+            18 => Self::Refused(CannotInvalidate),
             _ => return Err(Corrupt),
         };
         Ok((answer, header[1] as u32))
@@ -241,13 +266,13 @@ mod tests {
 
     #[test]
     fn every_answer_has_one_code() {
-        for code in 0..16 {
+        for code in 0..19 {
             let (answer, position) = Answer::parse([pack(code, 3), 77, 0, 0, 0]).unwrap();
             assert_eq!(answer.emit(position)[0] as u32, code);
             assert_eq!(Answer::parse(answer.emit(position)), Ok((answer, 77)));
         }
-        assert_eq!(Answer::parse([16, 0, 0, 0, 0]), Err(Corrupt));
-        assert_eq!(Answer::parse([pack(11, 4), 0, 0, 0, 0]), Err(Corrupt));
+        assert_eq!(Answer::parse([19, 0, 0, 0, 0]), Err(Corrupt));
+        assert_eq!(Answer::parse([pack(11, 5), 0, 0, 0, 0]), Err(Corrupt));
     }
 
     #[test]
@@ -260,6 +285,7 @@ mod tests {
             mtu: Mtu::Bytes4096,
             marks: Marks::all(),
             service_level: 15,
+            pkey_index: 14,
             psn: Psn::new(u32::MAX),
             length: u32::MAX,
             offset: u32::MAX - 1,

@@ -114,8 +114,12 @@ impl Session {
     #[inline]
     fn try_visit(&mut self, pairs: &mut Pairs, effort: &mut Effort) -> Result<(), Corrupt> {
         let peer = &*self.peer;
+        if let Some(outbound) = peer.outbound.get().filter(|_| !effort.recurs) {
+            // A request of the peer's may break a queue pair, which must not flush what was accepted before.
+            self.collector.collect(peer, outbound, None, pairs, effort)?;
+        }
         let receipt = self.responder.serve(peer, pairs, effort)?;
-        if let Some(outbound) = peer.outbound.get() {
+        if let Some(outbound) = peer.outbound.get().filter(|_| effort.recurs) {
             self.collector.collect(peer, outbound, receipt, pairs, effort)?;
         }
         Ok(())

@@ -6,7 +6,7 @@ use std::time::Duration;
 use ghostnic_host::mapping::span_of;
 use ghostnic_proto::Retries;
 use ghostnic_verbs::link::{Endpoint, Request, Work};
-use ghostnic_verbs::{Cause, SendFlags, State, Transport};
+use ghostnic_verbs::{Cause, Gid, Path, Refusal, SendFlags, Transport};
 use ghostnic_wire::Psn;
 
 use super::endpoint::LocalEndpoint;
@@ -21,6 +21,9 @@ const DATAGRAM_LIFETIME: Duration = Duration::from_secs(1);
 /// reason to go on polling, whereas a receiver has.
 const ONE_SIDED_PATIENCE: u16 = 3;
 const TWO_SIDED_PATIENCE: u16 = 50;
+
+/// The queue pair number that stands for all members of a group.
+const MULTICAST: u32 = 0xff_ffff;
 
 /// Why nothing is being sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,6 +57,8 @@ pub struct Requester {
     pub by_copy: Option<u64>,
     /// The unreliable request that must finish before another starts, since it may have to be sent again.
     referring: Option<u64>,
+    /// Where in the multicast groups the next copy of a datagram is looked for.
+    next_membership: usize,
     pub retries: Retries,
     pub pause: Pause,
     /// What the channel had settled when the timer for waiting datagrams was set.
@@ -104,12 +109,13 @@ impl LocalEndpoint {
     /// Starts a new attempt at the oldest unfinished request, or none if the queue pair is not ready to send.
     pub fn rewind(&mut self, work: &Work) {
         self.set_pause(Pause::None);
-        let running = work.state() == State::ReadyToSend;
-        let Requester { oldest_psn, retries, .. } = self.requester;
+        let running = self.sends(work);
+        let Requester { oldest_psn, retries, next_membership, .. } = self.requester;
         self.requester = Requester {
             generation: if running { self.core.next_generation() } else { 0 },
             next: work.oldest_request(),
             retries: if running { retries } else { Retries::default() },
+            next_membership: if running { next_membership } else { 0 },
             ..Requester::default()
         };
         self.requester.start_at(oldest_psn);
@@ -146,6 +152,7 @@ impl LocalEndpoint {
         }
         peer.ring();
         self.requester.note_sent(&packet);
+        self.announces_migration = false;
         self.requester.next += 1;
         true
     }
@@ -165,13 +172,16 @@ impl LocalEndpoint {
             // Requests that went directly never entered the queue.
             let index = self.requester.next.max(work.oldest_request());
             self.requester.next = index;
-            let Some(request) = work.request(index) else { break Pause::None };
+            let Some(request) = work.request(index).filter(|_| !work.is_held_back(index)) else {
+                // A program waits for the end of a drain without polling.
+                break if work.attributes().draining { Pause::ForEarlier } else { Pause::None };
+            };
             let is_oldest = index == work.oldest_request();
             match self.step(work, &request, is_oldest) {
                 Step::Sent => self.requester.next += 1,
                 Step::Pause(pause) => break pause,
                 _ if !is_oldest => break Pause::ForEarlier,
-                Step::Lost(cause) if work.transport() == Transport::Reliable => {
+                Step::Lost(cause) if work.transport().is_reliable() => {
                     return self.after_silence(work, cause);
                 }
                 Step::Done | Step::Lost(_) => {
@@ -183,7 +193,7 @@ impl LocalEndpoint {
             }
         };
         self.set_pause(pause);
-        if work.state() != State::ReadyToSend {
+        if !work.state().sends() {
             self.follow(work);
         }
     }
@@ -222,6 +232,7 @@ impl LocalEndpoint {
             return self.after_unsent(work, unsent);
         }
         requester.note_sent(&packet);
+        self.announces_migration = false;
         if work.transport() == Transport::Datagram { Step::Done } else { Step::Sent }
     }
 
@@ -236,11 +247,21 @@ impl LocalEndpoint {
             }
             Ok(_) => return Some(Step::Pause(Pause::ForEarlier)),
         }
+        if request.operation.opcode.is_local() {
+            let run = || work.run_local(request.operation).map_or_else(Step::Failed, |()| Step::Done);
+            return Some(if is_oldest { run() } else { Step::Pause(Pause::ForEarlier) });
+        }
+        if work.transport() == Transport::XrcSend {
+            return self.begin_extended(work, request, is_oldest);
+        }
         let found = match request.datagram {
+            Some(datagram) if datagram.queue_pair == MULTICAST => {
+                return Some(self.multicast(work, request, datagram.path.group()));
+            }
             Some(datagram) => self.find_route(&datagram.path, datagram.queue_pair),
             // What is in flight belongs to the old channel, so only the oldest request may look for a new one.
             None if is_oldest && self.route.as_ref().is_none_or(|route| route.peer.is_gone()) => {
-                self.find_route(&work.attributes().path, work.attributes().peer_queue_pair)
+                self.find_peer(work.attributes())
             }
             None => Ok(()),
         };
@@ -266,6 +287,60 @@ impl LocalEndpoint {
             .then_some(Step::Pause(Pause::ForEarlier))
     }
 
+    /// Finds the member that has an XRC request's shared queue.
+    #[inline(never)]
+    fn begin_extended(&mut self, work: &Work, request: &Request<'_>, is_oldest: bool) -> Option<Step> {
+        if let Err(cause) = self.check_target(work) {
+            return Some(Step::Lost(cause));
+        }
+        let number = request.operation.shared_queue;
+        let member = self.core.member.fabric.owner(number).map(|owner| owner.member);
+        // Only one channel keeps requests in order.
+        if !is_oldest
+            && self.route.as_ref().is_none_or(|route| Some(route.peer.id) != member || route.peer.is_gone())
+        {
+            return Some(Step::Pause(Pause::ForEarlier));
+        }
+        match self.find_route(&work.attributes().path, number) {
+            Ok(()) => None,
+            Err(cause @ Cause::Unreachable { .. }) => Some(Step::Lost(cause)),
+            Err(_) => Some(Step::Failed(Cause::Refused(Refusal::NoSuchSharedQueue))),
+        }
+    }
+
+    /// Sends a copy of a datagram to each member of its group that has none yet.
+    #[inline(never)]
+    fn multicast(&mut self, work: &Work, request: &Request<'_>, group: Option<Gid>) -> Step {
+        if let Err(cause) = request.buffers.check(request.length as usize) {
+            return Step::Failed(cause);
+        }
+        let core = self.core.clone();
+        while let Some((place, member, number)) =
+            group.and_then(|group| core.groups().ok()?.next_in(group, self.requester.next_membership))
+        {
+            let owner = core.member.fabric.owner(number).filter(|owner| owner.member == member);
+            if owner.is_none_or(|owner| {
+                self.find_route(&Path { lid: owner.lid, ..Path::default() }, number).is_err()
+            }) {
+                core.forget_dead_membership(place);
+            } else if let Some((peer, outbound)) = self.channel() {
+                let packet = self.packet(work, request).for_membership(place, number);
+                match self.send_copy(work, request, outbound, &packet, request.length as usize) {
+                    Ok(()) => peer.ring(),
+                    Err(unsent) => {
+                        if let pause @ Step::Pause(_) = self.after_unsent(work, unsent) {
+                            return pause;
+                        }
+                    }
+                }
+            }
+            self.requester.next_membership = place + 1;
+        }
+        self.requester.next_membership = 0;
+        self.requester.next_psn = self.requester.next_psn.after(1);
+        Step::Done
+    }
+
     #[inline(always)]
     fn packet(&self, work: &Work, request: &Request<'_>) -> Packet {
         let (attributes, operation) = (work.attributes(), request.operation);
@@ -281,6 +356,7 @@ impl LocalEndpoint {
                 Marks::empty()
             },
             service_level: attributes.path.service_level,
+            pkey_index: attributes.pkey_index as u8,
             psn: self.requester.next_psn,
             length: request.length,
             offset: self.requester.offset,
@@ -289,7 +365,10 @@ impl LocalEndpoint {
             address: operation.remote_address,
             receipt: self.route.as_ref().map_or(0, |route| route.peer.receipt.load(Acquire)),
         };
-        if let Some(datagram) = request.datagram {
+        packet.marks.set(Marks::MIGRATED, self.announces_migration);
+        if packet.transport == Transport::XrcSend {
+            (packet.destination, packet.source) = (operation.shared_queue, attributes.peer_queue_pair);
+        } else if let Some(datagram) = request.datagram {
             (packet.destination, packet.key) = (datagram.queue_pair, datagram.qkey);
             (packet.mtu, packet.service_level) =
                 (self.core.adapter.description.port.mtu, datagram.path.service_level);

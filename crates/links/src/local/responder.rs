@@ -112,6 +112,9 @@ impl Responder {
                     let Halves { work, endpoint } = &mut *pair.lock();
                     self.deliver(&visit, endpoint, work, effort)
                 }
+                None if visit.packet.transport == Transport::XrcSend => {
+                    Err(Stop::Refused(Refusal::NoSuchSharedQueue))
+                }
                 None => Err(Stop::Refused(Refusal::NoSuchQueuePair)),
             };
             match outcome {
@@ -176,10 +179,7 @@ impl Responder {
     }
 
     fn refuse(&mut self, visit: &Visit<'_>, refusal: Refusal) {
-        self.turn_down(
-            visit,
-            (visit.packet.transport == Transport::Reliable).then_some(Answer::Refused(refusal)),
-        );
+        self.turn_down(visit, visit.packet.transport.is_reliable().then_some(Answer::Refused(refusal)));
     }
 
     #[inline]
@@ -196,6 +196,11 @@ impl Responder {
         let routing_header =
             packet.marks.contains(Marks::GLOBAL).then(|| routing_header(visit, endpoint)).transpose()?;
         let Packet { opcode, immediate, key, address, transport, service_level, .. } = *packet;
+        let source = match (transport, work.transport()) {
+            (Transport::XrcSend, _) => endpoint.act_as(work, packet.source)?,
+            (_, Transport::XrcReceive) => return Err(Refusal::OtherTransport.into()),
+            _ => packet.source,
+        };
         let arrival = Arrival {
             operation: Operation {
                 opcode,
@@ -204,13 +209,24 @@ impl Responder {
                 remote_address: address,
                 compare_add,
                 swap,
+                shared_queue: 0,
             },
             length: packet.length,
             solicited: packet.marks.contains(Marks::SOLICITED),
-            origin: Origin { transport, queue_pair: packet.source, lid: visit.view.lid, service_level },
+            origin: Origin {
+                transport,
+                queue_pair: source,
+                lid: visit.view.lid,
+                service_level,
+                pkey_index: packet.pkey_index.into(),
+            },
             qkey: key,
             routing_header: routing_header.as_ref(),
         };
+        if packet.marks.contains(Marks::MIGRATED) && work.follow_migration(&arrival.origin) {
+            endpoint.follow(work);
+            endpoint.announces_migration = false;
+        }
         let end = match self.transfer(visit, &arrival, endpoint, work, effort) {
             Ok(end) => end,
             Err(Stop::Refused(refusal)) => {
@@ -226,10 +242,7 @@ impl Responder {
         }
         endpoint.reassembly.end();
         endpoint.gave_up_holding = false;
-        endpoint
-            .card()
-            .expected_psn
-            .store(packet.psn.after(packet.mtu.packets(packet.length)).get(), Relaxed);
+        endpoint.set_expected_psn(packet.psn.after(packet.mtu.packets(packet.length)));
         if !effort.by_poller {
             // The program may exit as soon as it sees the completion, and the acknowledgement must not be lost.
             self.requests.confirm(&visit.channel.requests);
@@ -252,7 +265,7 @@ impl Responder {
         effort: &mut Effort,
     ) -> Result<(), Stop> {
         if matches!(refusal, Refusal::NoReceive { .. })
-            && work.transport() != Transport::Reliable
+            && !work.transport().is_reliable()
             && work.unpolled_receives() >= FALLEN_BEHIND
             && !endpoint.gave_up_holding
         {
@@ -279,13 +292,13 @@ impl Responder {
         visit: &Visit<'_>,
         arrival: &Arrival<'_>,
         endpoint: &LocalEndpoint,
-        work: &Work,
+        work: &mut Work,
         effort: &mut Effort,
     ) -> Result<u32, Stop> {
         let packet = &visit.packet;
         work.admit(arrival)?;
         let expected = endpoint.expected_psn();
-        let reliable = packet.transport == Transport::Reliable;
+        let reliable = packet.transport.is_reliable();
         if !endpoint.reassembly.accepts(packet.psn, packet.offset, reliable.then_some(expected)) {
             return Err(Refusal::Sequence { expected: expected.get() }.into());
         }
@@ -300,10 +313,10 @@ impl Responder {
         if packet.length > endpoint.core.adapter.description.limits.message_bytes {
             return Err(Stop::Corrupt);
         }
+        work.prepare(arrival);
         let target = work.target(arrival)?;
         if packet.opcode.fetches() {
-            let Target::Region(memory) = target else { return Err(Stop::Corrupt) };
-            return self.answer_fetch(visit, &arrival.operation, memory, effort).map(|()| packet.length);
+            return self.answer_fetch(visit, &arrival.operation, &target, effort).map(|()| packet.length);
         }
         let reference = packet
             .marks
@@ -331,26 +344,31 @@ impl Responder {
         &mut self,
         visit: &Visit<'_>,
         operation: &Operation,
-        memory: Span,
+        target: &Target<'_>,
         effort: &mut Effort,
     ) -> Result<(), Stop> {
+        let part = |at: u32, length| {
+            let mut part = Span::EMPTY;
+            target.walk(at as usize, length, |span, _| part = span).map(|()| part)
+        };
         if operation.opcode.is_atomic() {
             // A region's address and its iova are aligned alike, unless it is zero-based.
-            let before = memory.with_word(|word| operation.apply_atomic(word)).ok_or(Refusal::Misaligned)?;
+            let before =
+                part(0, 8)?.with_word(|word| operation.apply_atomic(word)).ok_or(Refusal::Misaligned)?;
             Span::reading(&before.to_ne_bytes(), |before| {
                 self.answer(visit.channel, Answer::Data { offset: 0 }, before)
             });
             return Ok(());
         }
         for _ in 0..BYTES_PER_VISIT / FRAGMENT {
-            let part = memory.skip(self.answered as usize).take(FRAGMENT);
+            let part = part(self.answered, FRAGMENT)?;
             if !self.has_room(visit.channel, part.len())? {
                 break;
             }
             self.answer(visit.channel, Answer::Data { offset: self.answered }, part);
             self.answered += part.len() as u32;
             effort.bytes += part.len();
-            if self.answered as usize >= memory.len() {
+            if self.answered >= visit.packet.length {
                 return Ok(());
             }
         }
@@ -389,13 +407,19 @@ impl Responder {
 }
 
 #[inline(never)]
-fn routing_header(visit: &Visit<'_>, endpoint: &LocalEndpoint) -> Result<[u8; 40], Corrupt> {
+fn routing_header(visit: &Visit<'_>, endpoint: &LocalEndpoint) -> Result<[u8; 40], Stop> {
     let (packet, member) = (&visit.packet, &endpoint.core.member);
     if packet.transport != Transport::Datagram || packet.length > packet.mtu.bytes() {
-        return Err(Corrupt);
+        return Err(Stop::Corrupt);
     }
-    let [source, destination] =
+    let [source, mut destination] =
         [visit.view.lid, member.lid].map(|lid| Gid::link_local(member.fabric.guid(lid)).0);
+    if let Some(place) = packet.membership() {
+        // The queue pair may have left the group since.
+        let entry = endpoint.core.groups().ok().and_then(|groups| groups.entry(place));
+        let ours = entry.filter(|&(_, id, number)| (id, number) == (member.id, packet.destination));
+        destination = ours.ok_or(Refusal::NoSuchQueuePair)?.0.0;
+    }
     Ok(packet
         .routing_header(source, destination)
         .emit_for_datagram(packet.length as u16, packet.opcode.has_immediate()))

@@ -8,7 +8,7 @@ use ghostnic_host::lock::Lock;
 use super::fifo::Fifo;
 use crate::adapter::Adapter;
 use crate::event::EventSource;
-use crate::{Completion, EventKind, Result};
+use crate::{Completion, CompletionOptions, Error, EventKind, Result};
 
 #[derive(Clone, Copy)]
 struct Entry {
@@ -29,12 +29,28 @@ enum Arming {
 /// A cache line of its own, since pollers write it while other queues' posters read theirs.
 #[derive(Default)]
 #[repr(align(64))]
-struct Retired(AtomicU32);
+struct Retired {
+    count: AtomicU32,
+    /// The slots in use of the shared receive queue that the requests came from.
+    shared: Option<Arc<AtomicU32>>,
+}
+
+impl Retired {
+    /// Called with the completion queue locked.
+    #[inline(always)]
+    fn advance_to(&self, count: u32) {
+        if let Some(shared) = &self.shared {
+            shared.fetch_sub(count.wrapping_sub(self.count.load(Ordering::Relaxed)), Ordering::Relaxed);
+        }
+        self.count.store(count, Ordering::Release);
+    }
+}
 
 struct Contents {
     entries: Fifo<Entry>,
     arming: Arming,
     overrun: bool,
+    options: CompletionOptions,
     queues: Vec<Arc<Retired>>,
     vacant_queues: Vec<u32>,
 }
@@ -44,7 +60,6 @@ pub(crate) struct CompletionStore {
     /// The number of entries, so that an empty poll takes no lock.
     length: AtomicUsize,
     adapter: Arc<Adapter>,
-    pub capacity: u32,
     pub notifications: Option<EventSource<()>>,
     pub errors: EventSource<EventKind>,
 }
@@ -61,6 +76,7 @@ impl CompletionStore {
             entries,
             arming: Arming::Off,
             overrun: false,
+            options: CompletionOptions::default(),
             queues: Vec::new(),
             vacant_queues: Vec::new(),
         };
@@ -68,10 +84,38 @@ impl CompletionStore {
             contents: Lock::new(contents),
             length: AtomicUsize::new(0),
             adapter,
-            capacity,
             notifications,
             errors,
         })
+    }
+
+    pub fn capacity(&self) -> u32 {
+        self.contents.lock().entries.capacity() as u32
+    }
+
+    pub fn resize(&self, capacity: u32) -> Result<()> {
+        let entries = &mut self.contents.lock().entries;
+        let most = self.adapter.description.limits.completions_per_queue;
+        Error::check_range("cqe", capacity, entries.len().max(1) as u32, most)?;
+        let mut resized = Fifo::new(capacity, "a completion queue")?;
+        (0..).map_while(|ahead| entries.get(ahead)).for_each(|&entry| resized.push(entry));
+        *entries = resized;
+        Ok(())
+    }
+
+    pub fn set_options(&self, options: CompletionOptions) {
+        self.contents.lock().options = options;
+    }
+
+    /// Deals with a queue that is full or broken. Returns whether there is room now.
+    #[cold]
+    fn make_room(&self, contents: &mut Contents) -> bool {
+        if contents.options.ignore_overrun {
+            contents.entries.drop_front();
+        } else if !std::mem::replace(&mut contents.overrun, true) {
+            self.errors.raise(EventKind::CompletionQueueError);
+        }
+        !contents.overrun
     }
 
     #[inline]
@@ -89,7 +133,7 @@ impl CompletionStore {
         while taken < most
             && let Some(entry) = contents.entries.get(0)
         {
-            contents.queues[entry.queue as usize].0.store(entry.retires, Ordering::Release);
+            contents.queues[entry.queue as usize].advance_to(entry.retires);
             each(taken, &entry.completion);
             contents.entries.drop_front();
             taken += 1;
@@ -135,21 +179,21 @@ pub(super) struct Reporter {
 }
 
 impl Reporter {
-    pub fn new(store: &Arc<CompletionStore>) -> Self {
+    pub fn new(store: &Arc<CompletionStore>, shared: Option<Arc<AtomicU32>>) -> Self {
         let mut contents = store.contents.lock();
         let queue = contents.vacant_queues.pop().unwrap_or_else(|| {
             contents.queues.push(Arc::default());
             contents.queues.len() as u32 - 1
         });
-        let retired = contents.queues[queue as usize].clone();
-        retired.0.store(0, Ordering::Relaxed);
+        let retired = Arc::new(Retired { count: AtomicU32::new(0), shared });
+        contents.queues[queue as usize] = retired.clone();
         Self { store: store.clone(), queue, retired }
     }
 
     /// How many of the first `posted` requests still hold their slot. Only a polled completion frees one.
     #[inline]
     pub fn slots_in_use(&self, posted: u64) -> u32 {
-        (posted as u32).wrapping_sub(self.retired.0.load(Ordering::Acquire))
+        (posted as u32).wrapping_sub(self.retired.count.load(Ordering::Acquire))
     }
 
     /// How many completions wait to be polled.
@@ -163,12 +207,11 @@ impl Reporter {
     pub fn report(&self, completion: Completion, retires: u64, solicited: bool) -> Result<(), Overrun> {
         let store = &*self.store;
         let mut contents = store.contents.lock();
-        if contents.overrun || contents.entries.is_full() {
-            if !std::mem::replace(&mut contents.overrun, true) {
-                store.errors.raise(EventKind::CompletionQueueError);
-            }
+        if (contents.overrun || contents.entries.is_full()) && !store.make_room(&mut contents) {
             return Err(Overrun);
         }
+        let timestamp = if contents.options.timestamps { ghostnic_host::monotonic_nanoseconds() } else { 0 };
+        let completion = Completion { timestamp, ..completion };
         let needed = if solicited || completion.cause.is_some() { Arming::Solicited } else { Arming::Any };
         contents.entries.push(Entry { completion, queue: self.queue, retires: retires as u32 });
         store.length.store(contents.entries.len(), Ordering::Relaxed);
@@ -186,7 +229,7 @@ impl Reporter {
         if self.slots_in_use(posted) != 0 {
             contents.entries.retain(|entry| entry.queue != self.queue);
             self.store.length.store(contents.entries.len(), Ordering::Relaxed);
-            self.retired.0.store(posted as u32, Ordering::Release);
+            self.retired.advance_to(posted as u32);
         }
     }
 }

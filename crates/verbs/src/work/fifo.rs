@@ -24,6 +24,10 @@ impl<T: Copy> Fifo<T> {
         self.length
     }
 
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
     #[inline]
     pub fn is_full(&self) -> bool {
         self.length == self.capacity

@@ -1,11 +1,14 @@
 //! The state of a queue pair under its lock, and the rules that change it.
 
+mod acting;
 mod completions;
 mod fifo;
+mod path;
 mod queue;
 mod receiving;
 mod sending;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use ghostnic_host::counters::{Counter, Tally};
@@ -13,6 +16,7 @@ use ghostnic_host::counters::{Counter, Tally};
 pub(crate) use self::completions::CompletionStore;
 use self::completions::{Overrun, Reporter};
 use self::queue::Queue;
+pub(crate) use self::queue::Slots;
 pub use self::receiving::{Arrival, Origin, Target};
 use self::sending::Posted;
 pub use self::sending::{Datagram, Request};
@@ -20,9 +24,10 @@ use crate::access::Rights;
 use crate::adapter::Adapter;
 use crate::buffers::Keys;
 use crate::event::EventSource;
+use crate::shared_queue::SharedStore;
 use crate::{
-    AttributeMask, Attributes, Capacity, Cause, Completion, Error, EventKind, Observation, ProtectionDomain,
-    QueuePairSpec, Result, Sge, State, Transport, transition,
+    AttributeMask, Attributes, Capacity, Cause, Completion, EventKind, Migration, Observation,
+    ProtectionDomain, QueuePairSpec, Result, Sge, State, Transport, transition,
 };
 
 /// A queue pair that still lacks what its link gives it.
@@ -32,8 +37,12 @@ pub struct Blueprint {
     capacity: Capacity,
     signal_all: bool,
     sends: Queue<Posted>,
-    /// Each receive is its id.
+    /// Each receive is its id. With a shared queue, it holds just the one that a message is going to.
     receives: Queue<u64>,
+    shared: Option<Arc<SharedStore>>,
+    /// The domain of the receives' keys.
+    receive_domain: u32,
+    xrc_domain: u64,
     adapter: Arc<Adapter>,
     events: Arc<EventSource<EventKind>>,
 }
@@ -43,23 +52,34 @@ impl Blueprint {
         domain: &ProtectionDomain,
         spec: &QueuePairSpec<'_>,
         capacity: Capacity,
+        (shared, xrc_domain): (Option<Arc<SharedStore>>, u64),
         events: Arc<EventSource<EventKind>>,
     ) -> Result<Self> {
         // Inline data is kept behind one SGE that points at it.
         let inline_stride = 1 + (capacity.inline_bytes as usize).div_ceil(size_of::<Sge>());
         let send_stride = inline_stride.max(capacity.send_sges as usize);
-        let receive_stride = capacity.receive_sges as usize;
+        let (depth, receive_sges) = shared
+            .as_ref()
+            .map_or((capacity.receive_requests, capacity.receive_sges), |shared| (1, shared.sges));
+        let shared_slots = shared.as_ref().map(|shared| shared.slots_in_use.clone());
         Ok(Self {
             transport: spec.transport,
             domain: domain.number(),
             capacity,
             signal_all: spec.signal_all,
-            sends: Queue::new(capacity.send_requests, send_stride, Reporter::new(spec.send_queue.store()))?,
-            receives: Queue::new(
-                capacity.receive_requests,
-                receive_stride,
-                Reporter::new(spec.receive_queue.store()),
+            sends: Queue::new(
+                capacity.send_requests,
+                send_stride,
+                Reporter::new(spec.send_queue.store(), None),
             )?,
+            receives: Queue::new(
+                depth,
+                receive_sges as usize,
+                Reporter::new(spec.receive_queue.store(), shared_slots),
+            )?,
+            receive_domain: shared.as_ref().map_or(domain.number(), |shared| shared.domain),
+            shared,
+            xrc_domain,
             adapter: domain.context().device().adapter().clone(),
             events,
         })
@@ -68,7 +88,18 @@ impl Blueprint {
     /// `cut_off` must end peers' direct access to what the state that it is given no longer serves. It runs
     /// before anything is flushed, since a flush tells the program that its buffers are its own again.
     pub fn build(self, number: u32, tally: Tally, cut_off: Box<dyn Fn(State) + Send>) -> Work {
-        Work { fixed: self, number, tally, cut_off, attributes: Attributes::default(), established: false }
+        Work {
+            fixed: self,
+            number,
+            tally,
+            cut_off,
+            attributes: Attributes::default(),
+            established: false,
+            reported_number: number,
+            set_aside: HashMap::new(),
+            drain_end: 0,
+            is_closed: false,
+        }
     }
 }
 
@@ -80,6 +111,13 @@ pub struct Work {
     cut_off: Box<dyn Fn(State) + Send>,
     attributes: Attributes,
     established: bool,
+    /// The number in its completions, which for an XRC queue is that of a target.
+    reported_number: u32,
+    /// The receives of other XRC targets' unfinished messages.
+    set_aside: HashMap<u32, (u64, Vec<Sge>)>,
+    /// In SQD, the index of the first request that must wait.
+    drain_end: u64,
+    is_closed: bool,
 }
 
 impl Work {
@@ -122,7 +160,19 @@ impl Work {
 
     #[inline]
     fn keys(&self) -> Keys<'_> {
-        Keys { table: &self.fixed.adapter.keys, domain: self.fixed.domain, queue_pair: self.number }
+        Keys { adapter: &self.fixed.adapter, domain: self.fixed.domain, queue_pair: self.number }
+    }
+
+    /// Whether it has been destroyed.
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
+    /// An XRC target belongs to no one process, so none gets its events.
+    fn raise(&self, event: EventKind) {
+        if self.transport() != Transport::XrcReceive {
+            self.fixed.events.raise(event);
+        }
     }
 
     #[inline(always)]
@@ -134,18 +184,18 @@ impl Work {
 
     /// The attributes that a change would lead to, if it is allowed.
     pub(crate) fn plan(&self, new: &Attributes, mask: AttributeMask) -> Result<Attributes> {
-        let from = self.state();
-        let to = if mask.contains(AttributeMask::STATE) { new.state } else { from };
-        transition::check(self.transport(), from, to, mask)?;
-        if mask.contains(AttributeMask::CUR_STATE) && new.current_state != from {
-            return Err(Error::WrongCurrentState { assumed: new.current_state, actual: from });
-        }
-        self.attributes.merged(new, mask, &self.fixed.adapter.description)
+        transition::plan(self.transport(), &self.attributes, new, mask, &self.fixed.adapter.description)
     }
 
     /// Takes on planned attributes.
     pub(crate) fn apply(&mut self, planned: Attributes) {
-        self.attributes = Attributes { state: self.state(), ..planned };
+        let migrates =
+            self.attributes.migration == Migration::Armed && planned.migration == Migration::Migrated;
+        let migration = if migrates { Migration::Armed } else { planned.migration };
+        self.attributes = Attributes { state: self.state(), migration, ..planned };
+        if migrates {
+            self.migrate();
+        }
         self.enter(planned.state);
     }
 
@@ -158,7 +208,14 @@ impl Work {
             }
             self.observe(|| Observation::StateChanged { from, to });
         }
+        if to != State::SendQueueDrained {
+            (self.attributes.draining, self.attributes.notify_drained) = (false, false);
+        }
         match to {
+            State::SendQueueDrained if from != to => {
+                (self.drain_end, self.attributes.draining) = (self.next_request(), true);
+                self.check_drained();
+            }
             State::Reset => {
                 self.fixed.sends.reset();
                 self.fixed.receives.reset();
@@ -168,6 +225,9 @@ impl Work {
             State::Error => {
                 self.flush_sends();
                 self.flush_receives();
+                if from != to && self.fixed.shared.is_some() {
+                    self.raise(EventKind::LastReceiveReached);
+                }
             }
             _ => {}
         }
@@ -175,6 +235,7 @@ impl Work {
 
     pub(crate) fn close(&mut self) {
         self.enter(State::Reset);
+        self.is_closed = true;
         self.fixed.sends.close();
         self.fixed.receives.close();
     }
@@ -204,7 +265,7 @@ impl Work {
 
     #[cold]
     fn break_with(&mut self, event: EventKind) {
-        self.fixed.events.raise(event);
+        self.raise(event);
         self.enter(State::Error);
     }
 }

@@ -1,4 +1,4 @@
-//! The storage of a send or receive queue.
+//! The storage of work queues.
 
 use zerocopy::FromZeros;
 
@@ -6,49 +6,32 @@ use super::completions::Reporter;
 use super::fifo::Fifo;
 use crate::{Error, Result, Sge};
 
-/// Unfinished requests in order, each with room for its SGEs. All memory is reserved at the start.
-///
-/// Requests have an index: the number posted before them.
-pub(super) struct Queue<T> {
+/// Requests in order, each with room for its SGEs. All memory is reserved at the start.
+pub(crate) struct Slots<T> {
     /// Each with its number of SGEs.
     entries: Fifo<(T, usize)>,
     room: Box<[Sge]>,
     stride: usize,
-    pub depth: u32,
-    pub posted: u64,
-    pub reporter: Reporter,
 }
 
-impl<T: Copy> Queue<T> {
-    pub fn new(depth: u32, stride: usize, reporter: Reporter) -> Result<Self> {
+impl<T: Copy> Slots<T> {
+    pub fn new(depth: u32, stride: usize) -> Result<Self> {
         let what = "a work queue";
         let room = <[Sge]>::new_box_zeroed_with_elems(depth as usize * stride)
             .map_err(|_| Error::OutOfMemory { what })?;
-        Ok(Self { entries: Fifo::new(depth, what)?, room, stride, depth, posted: 0, reporter })
+        Ok(Self { entries: Fifo::new(depth, what)?, room, stride })
     }
 
     #[inline]
-    pub fn is_full(&self) -> bool {
-        self.reporter.slots_in_use(self.posted) >= self.depth
+    pub fn len(&self) -> usize {
+        self.entries.len()
     }
 
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.entries.len() == 0
-    }
-
-    /// The index of the oldest unfinished request, or of the next one if there is none.
-    #[inline]
-    pub fn oldest(&self) -> u64 {
-        self.posted - self.entries.len() as u64
-    }
-
-    /// Adds a request to a queue that is not full, and returns its room, which starts with its `sges` SGEs.
+    /// Adds a request, for which there is a slot, and returns its room, which starts with its `sges` SGEs.
     #[inline(always)]
-    pub fn push(&mut self, request: T, sges: usize) -> &mut [Sge] {
-        let start = self.entries.place(self.entries.len()) * self.stride;
+    fn push(&mut self, request: T, sges: usize) -> &mut [Sge] {
+        let start = self.entries.place(self.len()) * self.stride;
         self.entries.push((request, sges));
-        self.posted += 1;
         &mut self.room[start..][..self.stride]
     }
 
@@ -62,32 +45,93 @@ impl<T: Copy> Queue<T> {
     }
 
     #[inline(always)]
-    pub fn get(&self, index: u64) -> Option<(&T, &[Sge])> {
-        let ahead = index.wrapping_sub(self.oldest()) as usize;
+    pub fn get(&self, ahead: usize) -> Option<(&T, &[Sge])> {
         let (request, sges) = self.entries.get(ahead)?;
         Some((request, &self.room[self.entries.place(ahead) * self.stride..][..*sges]))
-    }
-
-    #[inline]
-    pub fn front(&self) -> Option<(&T, &[Sge])> {
-        self.get(self.oldest())
     }
 
     #[inline]
     pub fn drop_front(&mut self) {
         self.entries.drop_front();
     }
+}
+
+/// A queue pair's unfinished sends or receives. Requests have an index: the number posted before them.
+pub(super) struct Queue<T> {
+    slots: Slots<T>,
+    pub depth: u32,
+    pub posted: u64,
+    pub reporter: Reporter,
+}
+
+impl<T: Copy> Queue<T> {
+    pub fn new(depth: u32, stride: usize, reporter: Reporter) -> Result<Self> {
+        Ok(Self { slots: Slots::new(depth, stride)?, depth, posted: 0, reporter })
+    }
+
+    /// How many more requests it takes before a completion must be polled.
+    #[inline]
+    pub fn free_slots(&self) -> u32 {
+        self.depth.saturating_sub(self.reporter.slots_in_use(self.posted))
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.slots.len() == 0
+    }
+
+    /// The index of the oldest unfinished request, or of the next one if there is none.
+    #[inline]
+    pub fn oldest(&self) -> u64 {
+        self.posted - self.slots.len() as u64
+    }
+
+    /// See [`Slots::push`].
+    #[inline(always)]
+    pub fn push(&mut self, request: T, sges: usize) -> &mut [Sge] {
+        self.posted += 1;
+        self.slots.push(request, sges)
+    }
+
+    #[inline(always)]
+    pub fn push_with(&mut self, request: T, sges: &[Sge]) {
+        self.posted += 1;
+        self.slots.push_with(request, sges);
+    }
+
+    #[inline(always)]
+    pub fn get(&self, index: u64) -> Option<(&T, &[Sge])> {
+        self.slots.get(index.wrapping_sub(self.oldest()) as usize)
+    }
+
+    #[inline]
+    pub fn front(&self) -> Option<(&T, &[Sge])> {
+        self.slots.get(0)
+    }
+
+    #[inline]
+    pub fn drop_front(&mut self) {
+        self.slots.drop_front();
+    }
+
+    /// Removes the only request as if it had never been posted.
+    pub fn take_back(&mut self) -> Option<(T, Vec<Sge>)> {
+        let taken = self.front().map(|(request, sges)| (*request, sges.to_vec()))?;
+        self.drop_front();
+        self.posted -= 1;
+        Some(taken)
+    }
 
     /// Forgets every request and completion.
     pub fn reset(&mut self) {
-        self.entries.clear();
+        self.slots.entries.clear();
         self.reporter.forget(self.posted);
     }
 
     /// Resets the queue for good, and frees its memory.
     pub fn close(&mut self) {
         self.reset();
-        self.entries.close();
-        (self.room, self.depth) = Default::default();
+        self.slots.entries.close();
+        (self.slots.room, self.depth) = Default::default();
     }
 }

@@ -1,16 +1,19 @@
 //! The rules of the receive queue and of the responder.
 //!
-//! For each part of a message a link asks for the [`Work::target`] and moves the bytes. After the last part
+//! For each part of a message a link calls [`Work::admit`] and [`Work::prepare`], asks for the
+//! [`Work::target`] and moves the bytes. After the last part
 //! it calls [`Work::accept`]; at any failure, [`Work::refuse`].
+
+use std::sync::atomic::Ordering::Relaxed;
 
 use ghostnic_host::counters::Counter;
 use ghostnic_host::foreign::Span;
 
 use super::Work;
-use crate::buffers::Buffers;
+use crate::buffers::{Buffers, Keys, Piece};
 use crate::{
-    Cause, Completion, CompletionFlags, CompletionOpcode, Error, EventKind, KeyFault, Observation, Operation,
-    Refusal, Result, Sge, State, Status, Transport,
+    Cause, Completion, CompletionFlags, CompletionOpcode, Error, EventKind, KeyFault, Observation, Opcode,
+    Operation, Refusal, Result, Sge, State, Status, Transport,
 };
 
 /// A datagram's receive starts with room for a routing header, whether or not it has one.
@@ -23,6 +26,7 @@ pub struct Origin {
     pub queue_pair: u32,
     pub lid: u16,
     pub service_level: u8,
+    pub pkey_index: u16,
 }
 
 /// An incoming message, without its data.
@@ -46,7 +50,10 @@ pub enum Target<'a> {
         buffers: Buffers<'a>,
         offset: usize,
     },
-    Region(Span),
+    Region {
+        memory: Piece,
+        written: bool,
+    },
 }
 
 impl Target<'_> {
@@ -54,7 +61,9 @@ impl Target<'_> {
     #[inline(always)]
     pub fn walk(&self, at: usize, length: usize, mut each: impl FnMut(Span, usize)) -> Result<(), Refusal> {
         match self {
-            Self::Region(span) => each(span.skip(at).take(length), 0),
+            Self::Region { memory, written } => {
+                each(memory.part(at, length, *written).ok_or(Refusal::Key(KeyFault::Unmapped))?.span, 0)
+            }
             Self::Receive { buffers, offset } => {
                 let walked = buffers.walk(offset + at, length, |piece, done| {
                     each(piece.span, done);
@@ -75,11 +84,14 @@ impl Work {
     #[inline(always)]
     pub(crate) fn post_receive(&mut self, id: u64, sges: &[Sge]) -> Result<()> {
         let state = self.state();
+        if self.fixed.shared.is_some() || self.transport() == Transport::XrcSend {
+            return Err(Error::WrongQueuePair("posting a receive"));
+        }
         if state == State::Reset {
             return Err(Error::NotReady { state, needed: State::Init });
         }
         Error::check_range("num_sge", sges.len() as u64, 0, self.fixed.capacity.receive_sges)?;
-        if self.fixed.receives.is_full() {
+        if self.fixed.receives.free_slots() == 0 {
             return Err(Error::ReceiveQueueFull { depth: self.fixed.receives.depth });
         }
         self.observe(|| Observation::ReceivePosted { id, sges });
@@ -98,13 +110,18 @@ impl Work {
     /// Checks that the queue pair listens to the sender at all. It comes before a link's own checks.
     #[inline(always)]
     pub fn admit(&self, arrival: &Arrival<'_>) -> Result<(), Refusal> {
-        let (origin, ours) = (&arrival.origin, &self.attributes);
+        let (origin, ours, opcode) = (&arrival.origin, &self.attributes, arrival.operation.opcode);
         if !ours.state.receives() {
             Err(Refusal::NotReady(ours.state))
-        } else if origin.transport != self.transport()
-            || !arrival.operation.opcode.exists_on(origin.transport)
+        } else if Some(origin.transport) != self.transport().listens_to()
+            || !opcode.exists_on(origin.transport)
+            || opcode.is_local()
         {
             Err(Refusal::OtherTransport)
+        } else if origin.pkey_index | ours.pkey_index != 0
+            && !self.fixed.adapter.description.port.pkeys_match(origin.pkey_index, ours.pkey_index)
+        {
+            Err(Refusal::WrongPKey)
         } else if origin.transport == Transport::Datagram {
             if arrival.qkey == ours.qkey { Ok(()) } else { Err(Refusal::WrongQKey) }
         } else if origin.queue_pair != ours.peer_queue_pair || origin.lid != ours.path.lid {
@@ -119,7 +136,24 @@ impl Work {
         if self.transport() == Transport::Datagram { GRH_BYTES } else { 0 }
     }
 
-    /// Checks an admitted message against the receive or the region that it needs. It changes nothing.
+    #[inline(always)]
+    fn receive_buffers<'a>(&'a self, sges: &'a [Sge]) -> Buffers<'a> {
+        Buffers::keyed(sges, Keys { domain: self.fixed.receive_domain, ..self.keys() }, true)
+    }
+
+    /// Takes a receive from the shared queue, if an admitted message needs one.
+    #[inline(always)]
+    pub fn prepare(&mut self, arrival: &Arrival<'_>) {
+        let receives = &mut self.fixed.receives;
+        if let Some(shared) = &self.fixed.shared
+            && receives.is_empty()
+            && arrival.operation.opcode.takes_receive()
+        {
+            shared.take(|id, sges| receives.push_with(id, sges));
+        }
+    }
+
+    /// Checks a prepared message against the receive or the region that it needs. It changes nothing.
     #[inline(always)]
     pub fn target(&self, arrival: &Arrival<'_>) -> Result<Target<'_>, Refusal> {
         let opcode = arrival.operation.opcode;
@@ -132,11 +166,20 @@ impl Work {
                 if offset as u64 + u64::from(arrival.length) > capacity {
                     return Err(Refusal::ReceiveTooShort { capacity: capacity as u32 });
                 }
-                let buffers = Buffers::keyed(sges, self.keys(), true);
+                if opcode == Opcode::SendWithInvalidate {
+                    let checked = self
+                        .fixed
+                        .adapter
+                        .windows
+                        .check_invalidation(arrival.operation.immediate, self.fixed.domain);
+                    checked.map_err(|_| Refusal::CannotInvalidate)?;
+                }
+                let buffers = self.receive_buffers(sges);
                 return Ok(Target::Receive { buffers, offset });
             }
         }
-        self.keys().remote(self.rights(), &arrival.operation, arrival.length).map(Target::Region)
+        let memory = self.keys().remote(self.rights(), &arrival.operation, arrival.length)?;
+        Ok(Target::Region { memory, written: opcode != Opcode::Read })
     }
 
     /// All of a message's data has been moved.
@@ -151,8 +194,13 @@ impl Work {
         }
         let mut flags = CompletionFlags::empty();
         flags.set(CompletionFlags::IMMEDIATE, operation.opcode.has_immediate());
+        if operation.opcode == Opcode::SendWithInvalidate {
+            // If it has gone since it was checked, it is just as dead.
+            let _ = self.fixed.adapter.windows.invalidate(operation.immediate, self.fixed.domain);
+            flags |= CompletionFlags::INVALIDATED;
+        }
         if let (Some(header), Some((_, sges))) = (arrival.routing_header, self.fixed.receives.front()) {
-            let buffers = Buffers::keyed(sges, self.keys(), true);
+            let buffers = self.receive_buffers(sges);
             if let Err(cause) = Span::reading(header, |header| buffers.scatter(0, header)) {
                 return self.refuse(receive_refusal(cause));
             }
@@ -166,7 +214,11 @@ impl Work {
             },
             flags,
             length: arrival.length + self.header_room() as u32,
-            immediate: if operation.opcode.has_immediate() { operation.immediate } else { 0 },
+            immediate: if flags.intersects(CompletionFlags::IMMEDIATE | CompletionFlags::INVALIDATED) {
+                operation.immediate
+            } else {
+                0
+            },
             source_queue_pair: origin.queue_pair,
             source_lid: origin.lid,
             service_level: origin.service_level,
@@ -180,7 +232,7 @@ impl Work {
         self.established = true;
         self.fixed.adapter.note_traffic();
         if self.state() == State::ReadyToReceive && self.transport() != Transport::Datagram {
-            self.fixed.events.raise(EventKind::CommunicationEstablished);
+            self.raise(EventKind::CommunicationEstablished);
         }
     }
 
@@ -189,16 +241,18 @@ impl Work {
     pub fn refuse(&mut self, refusal: Refusal) {
         self.tally.add(Counter::Refusals, 1);
         self.observe(|| Observation::Refused(refusal));
-        let reliable = self.transport() == Transport::Reliable;
+        let reliable = self.transport().is_reliable();
         match (refusal, refusal.requester_status()) {
             (Refusal::ReceiveTooShort { capacity }, _) => {
                 self.fail_receive(Cause::TooLong { most: capacity })
             }
             (Refusal::ReceiveKey(fault), _) => {
                 let sges = self.fixed.receives.front().map_or(&[][..], |(_, sges)| sges);
-                let culprit = Buffers::keyed(sges, self.keys(), true).check(usize::MAX).err();
+                let culprit = self.receive_buffers(sges).check(usize::MAX).err();
                 self.fail_receive(culprit.unwrap_or(Cause::LocalKey { key: 0, fault }));
             }
+            (Refusal::WrongPKey, _) => _ = self.fixed.adapter.pkey_violations.fetch_add(1, Relaxed),
+            (Refusal::WrongQKey, _) => _ = self.fixed.adapter.qkey_violations.fetch_add(1, Relaxed),
             (_, Status::RemoteAccess) if reliable => self.break_with(EventKind::AccessViolation),
             (_, Status::RemoteInvalidRequest) if reliable => self.break_with(EventKind::InvalidRequest),
             _ => {}
@@ -220,7 +274,7 @@ impl Work {
     fn finish_receive(&mut self, completion: Completion, solicited: bool) {
         let Some((&id, _)) = self.fixed.receives.front() else { return };
         self.fixed.receives.drop_front();
-        let completion = Completion { id, queue_pair: self.number, ..completion };
+        let completion = Completion { id, queue_pair: self.reported_number, ..completion };
         self.account(completion, Counter::Receives, Counter::ReceiveBytes);
         let receives = &self.fixed.receives;
         self.survive(receives.reporter.report(completion, receives.oldest(), solicited));

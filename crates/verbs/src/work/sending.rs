@@ -9,8 +9,8 @@ use crate::attributes::LOW_24;
 use crate::buffers::Buffers;
 use crate::link::Endpoint;
 use crate::{
-    Cause, Completion, Error, Observation, Opcode, Operation, Path, Result, SendFlags, SendRequest, Sge,
-    State, Transport,
+    Cause, Completion, Error, EventKind, Observation, Opcode, Operation, Path, Result, SendFlags,
+    SendRequest, Sge, State, Transport,
 };
 
 /// Where a posted datagram goes.
@@ -43,9 +43,9 @@ pub struct Request<'a> {
 }
 
 impl Work {
-    /// Checks what a post can refuse, and returns the request's length.
+    /// Checks what a post can refuse, with `ahead` others to be posted first, and returns the request's length.
     #[inline(always)]
-    fn check_post(&self, request: &SendRequest<'_>) -> Result<u32> {
+    pub(crate) fn check_post(&self, request: &SendRequest<'_>, ahead: u32) -> Result<u32> {
         let (state, transport, opcode) = (self.state(), self.transport(), request.operation.opcode);
         let capacity = &self.fixed.capacity;
         if matches!(state, State::Reset | State::Init | State::ReadyToReceive) {
@@ -62,7 +62,7 @@ impl Work {
         if request.is_inline() && length > capacity.inline_bytes.into() {
             return Err(Error::InlineTooLong { length, most: capacity.inline_bytes });
         }
-        if self.fixed.sends.is_full() {
+        if self.fixed.sends.free_slots() <= ahead {
             return Err(Error::SendQueueFull { depth: self.fixed.sends.depth });
         }
         Ok(length.try_into().unwrap_or(u32::MAX))
@@ -76,13 +76,14 @@ impl Work {
         request: &SendRequest<'_>,
         endpoint: &mut dyn Endpoint,
     ) -> Result<()> {
-        let length = self.check_post(request)?;
+        let length = self.check_post(request, 0)?;
         let SendRequest { id, ref operation, mut flags, sges, .. } = *request;
         flags.set(SendFlags::INLINE, request.is_inline());
         self.observe(|| Observation::SendPosted(*request));
         let mut is_sent = false;
         if self.state() == State::ReadyToSend
-            && self.transport() != Transport::Datagram
+            && matches!(self.transport(), Transport::Reliable | Transport::Unreliable)
+            && !operation.opcode.is_local()
             && !self.fixed.adapter.is_observed()
             && self.check_length(operation.opcode, length).is_ok()
         {
@@ -123,7 +124,7 @@ impl Work {
         } else {
             self.fixed.sends.push_with(posted, sges);
         }
-        if self.state() != State::ReadyToSend {
+        if !self.state().sends() {
             self.flush_sends();
             endpoint.follow(self);
         } else if !is_sent {
@@ -162,7 +163,7 @@ impl Work {
         };
         if length > most {
             Err(Cause::TooLong { most })
-        } else if opcode.is_atomic() && length != 8 {
+        } else if opcode.is_one_word() && length != 8 {
             Err(Cause::AtomicLength)
         } else {
             Ok(())
@@ -190,6 +191,33 @@ impl Work {
         Some(Request { operation, flags: *flags, length: *length, buffers, datagram: datagram.as_ref() })
     }
 
+    /// Whether the request with this index was posted after the move to SQD, and so must wait for RTS.
+    #[inline]
+    pub fn is_held_back(&self, index: u64) -> bool {
+        self.state() == State::SendQueueDrained && index >= self.drain_end
+    }
+
+    pub(super) fn check_drained(&mut self) {
+        if self.oldest_request() >= self.drain_end {
+            self.attributes.draining = false;
+            if std::mem::take(&mut self.attributes.notify_drained) {
+                self.raise(EventKind::SendQueueDrained);
+            }
+        }
+    }
+
+    /// Does a bind or a local invalidation. All earlier requests have finished.
+    pub fn run_local(&self, operation: &Operation) -> Result<(), Cause> {
+        let (windows, domain) = (&self.fixed.adapter.windows, self.fixed.domain);
+        match operation.opcode {
+            Opcode::BindWindow => {
+                windows.bind(operation, (domain, self.number), |key| self.keys().region(key))
+            }
+            _ => windows.invalidate(operation.immediate, domain),
+        }
+        .map_err(Cause::Window)
+    }
+
     /// Whether `request` may start while `fetching` earlier reads and atomics are unfinished.
     /// An error is for [`Work::fail_request`], once the request is the oldest.
     #[inline(always)]
@@ -209,13 +237,16 @@ impl Work {
     #[inline]
     pub fn complete_request(&mut self) {
         self.finish_request(None);
+        if self.attributes.draining {
+            self.check_drained();
+        }
     }
 
     /// The oldest request failed, which stops the send queue, and on a reliable queue pair everything.
     #[cold]
     pub fn fail_request(&mut self, cause: Cause) {
         self.finish_request(Some(cause));
-        let keeps_receiving = self.transport() != Transport::Reliable && self.state() != State::Error;
+        let keeps_receiving = !self.transport().is_reliable() && self.state() != State::Error;
         self.enter(if keeps_receiving { State::SendQueueError } else { State::Error });
     }
 

@@ -36,9 +36,10 @@ pub fn opcodes_of(transport: Transport) -> &'static [Opcode] {
     use Opcode::*;
     let all = &[Send, SendWithImmediate, Write, WriteWithImmediate, Read, CompareSwap, FetchAdd];
     match transport {
-        RC => all,
+        RC | Transport::XrcSend => all,
         UC => &all[..4],
         UD => &all[..2],
+        Transport::XrcReceive => &[],
     }
 }
 

@@ -1,0 +1,80 @@
+//! Memory on the device, which programs reach only by copying and by work requests.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use ghostnic_host::foreign::Span;
+use ghostnic_host::mapping::span_of;
+
+use crate::adapter::Claim;
+use crate::device::check_unused;
+use crate::{Access, Context, Error, MemoryRegion, ProtectionDomain, Result};
+
+struct Memory {
+    words: Box<[AtomicU64]>,
+    length: usize,
+    _claim: Claim,
+    context: Context,
+}
+
+/// Every clone counts as a user.
+#[derive(Clone)]
+pub struct DeviceMemory(Arc<Memory>);
+
+impl Context {
+    pub fn create_device_memory(&self, length: usize) -> Result<DeviceMemory> {
+        if length == 0 {
+            return Err(Error::BadRange { address: 0, length });
+        }
+        let claim =
+            self.device().adapter().device_memory.claim_many(length.try_into().unwrap_or(u32::MAX))?;
+        let words = (0..length.div_ceil(8)).map(|_| AtomicU64::new(0)).collect();
+        Ok(DeviceMemory(Arc::new(Memory { words, length, _claim: claim, context: self.clone() })))
+    }
+}
+
+impl DeviceMemory {
+    fn part(&self, offset: u64, length: usize) -> Result<Span> {
+        let all = span_of(&self.0.words).take(self.0.length);
+        all.part(offset as usize, length).ok_or(Error::OutsideDeviceMemory {
+            offset,
+            length,
+            size: self.0.length,
+        })
+    }
+
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.part(offset, bytes.len()).map(|part| Span::reading(bytes, |bytes| part.copy_from(bytes)))
+    }
+
+    pub fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        self.part(offset, bytes.len()).map(|part| Span::writing(bytes, |bytes| bytes.copy_from(part)))
+    }
+
+    /// Fails while a region uses the memory. Otherwise a drop frees it.
+    pub fn retire(&self) -> Result<()> {
+        check_unused("device memory", &self.0)
+    }
+}
+
+impl ProtectionDomain {
+    /// Registers part of some device memory. Requests name its first byte as address 0.
+    pub fn register_device_memory(
+        &self,
+        memory: &DeviceMemory,
+        offset: u64,
+        length: usize,
+        access: Access,
+    ) -> Result<MemoryRegion> {
+        self.context().check_owns("device memory", &memory.0.context)?;
+        if !access.contains(Access::ZERO_BASED) {
+            return Err(Error::NeedsZeroBased);
+        }
+        let bad_range = |_| Error::BadRange { address: offset, length };
+        let address = memory.part(offset, length).map_err(bad_range)?.address();
+        // SAFETY: the words are atomics, and the region keeps them alive.
+        let mut region = unsafe { self.register(address, length, address as u64, access) }?;
+        region.device_memory = Some(memory.clone());
+        Ok(region)
+    }
+}

@@ -1,0 +1,167 @@
+//! Shared receive queues.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use ghostnic_host::lock::Lock;
+
+use crate::adapter::Claim;
+use crate::device::check_unused;
+use crate::event::EventSource;
+use crate::work::Slots;
+use crate::{Error, EventKind, ProtectionDomain, Result, Sge};
+
+/// `ibv_srq_attr`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SharedAttributes {
+    pub requests: u32,
+    pub sges: u32,
+    /// An event comes when fewer receives than this are left, and sets it to 0.
+    pub limit: u32,
+}
+
+struct Contents {
+    /// Each receive is its id.
+    receives: Slots<u64>,
+    attributes: SharedAttributes,
+}
+
+/// What the queue pairs of a shared queue hold of it.
+pub(crate) struct SharedStore {
+    contents: Lock<Contents>,
+    /// Receives that were posted and whose completion has not been polled.
+    pub slots_in_use: Arc<AtomicU32>,
+    pub domain: u32,
+    pub sges: u32,
+    events: EventSource<EventKind>,
+}
+
+impl SharedStore {
+    /// Hands the oldest receive to `take`, if there is one.
+    #[inline]
+    pub fn take(&self, take: impl FnOnce(u64, &[Sge])) {
+        let Contents { receives, attributes } = &mut *self.contents.lock();
+        let Some((&id, sges)) = receives.get(0) else { return };
+        take(id, sges);
+        receives.drop_front();
+        if receives.len() < attributes.limit as usize {
+            attributes.limit = 0;
+            self.events.raise(EventKind::SharedQueueLimit);
+        }
+    }
+}
+
+struct Queue {
+    store: Arc<SharedStore>,
+    _claim: Claim,
+    domain: ProtectionDomain,
+}
+
+/// Receives for many queue pairs. Every clone counts as a user.
+#[derive(Clone)]
+pub struct SharedReceiveQueue(Arc<Queue>);
+
+impl ProtectionDomain {
+    /// The limit starts unarmed. `tag` comes back in the queue's events.
+    pub fn create_shared_queue(&self, requests: u32, sges: u32, tag: u64) -> Result<SharedReceiveQueue> {
+        let adapter = self.context().device().adapter();
+        let limits = &adapter.description.limits;
+        Error::check_range("max_wr", requests, 1, limits.requests_per_queue)?;
+        Error::check_range("max_sge", sges, 0, limits.sges)?;
+        let claim = adapter.shared_queues.claim()?;
+        let attributes = SharedAttributes { requests, sges: sges.max(1), limit: 0 };
+        let store = SharedStore {
+            contents: Lock::new(Contents {
+                receives: Slots::new(requests, attributes.sges as usize)?,
+                attributes,
+            }),
+            slots_in_use: Arc::default(),
+            domain: self.number(),
+            sges: attributes.sges,
+            events: EventSource::new(self.context().events.clone(), tag),
+        };
+        Ok(SharedReceiveQueue(Arc::new(Queue {
+            store: Arc::new(store),
+            _claim: claim,
+            domain: self.clone(),
+        })))
+    }
+}
+
+impl SharedReceiveQueue {
+    pub fn attributes(&self) -> SharedAttributes {
+        self.0.store.contents.lock().attributes
+    }
+
+    /// Resizes the queue and arms its limit: both, or on an error neither.
+    pub fn modify(&self, requests: Option<u32>, limit: Option<u32>) -> Result<()> {
+        let store = &*self.0.store;
+        let contents = &mut *store.contents.lock();
+        let old = contents.attributes;
+        let new = SharedAttributes {
+            requests: requests.unwrap_or(old.requests),
+            limit: limit.unwrap_or(old.limit),
+            ..old
+        };
+        let most = self.0.domain.context().device().description().limits.requests_per_queue;
+        Error::check_range("max_wr", new.requests, store.slots_in_use.load(Ordering::Relaxed).max(1), most)?;
+        Error::check_range("srq_limit", new.limit, 0, new.requests)?;
+        if new.requests != old.requests {
+            let mut receives = Slots::new(new.requests, new.sges as usize)?;
+            for (&id, sges) in (0..).map_while(|ahead| contents.receives.get(ahead)) {
+                receives.push_with(id, sges);
+            }
+            contents.receives = receives;
+        }
+        contents.attributes = new;
+        Ok(())
+    }
+
+    #[inline]
+    pub fn post(&self, id: u64, sges: &[Sge]) -> Result<()> {
+        let store = &*self.0.store;
+        Error::check_range("num_sge", sges.len() as u64, 0, store.sges)?;
+        let mut contents = store.contents.lock();
+        let depth = contents.attributes.requests;
+        if store.slots_in_use.load(Ordering::Relaxed) >= depth {
+            return Err(Error::ReceiveQueueFull { depth });
+        }
+        store.slots_in_use.fetch_add(1, Ordering::Relaxed);
+        contents.receives.push_with(id, sges);
+        Ok(())
+    }
+
+    pub fn acknowledge_async_event(&self) {
+        self.0.store.events.acknowledge(1);
+    }
+
+    /// Fails while a queue pair uses the queue. Otherwise it waits until every event that was taken has been
+    /// acknowledged, after which a drop frees the queue. A drop alone does not wait.
+    pub fn retire(&self) -> Result<()> {
+        check_unused("shared receive queue", &self.0)?;
+        self.settle();
+        Ok(())
+    }
+
+    pub(crate) fn settle(&self) {
+        if !self.domain().context().device().is_inherited() {
+            self.0.store.events.settle();
+        }
+    }
+
+    pub(crate) fn domain(&self) -> &ProtectionDomain {
+        &self.0.domain
+    }
+
+    pub(crate) fn store(&self) -> &Arc<SharedStore> {
+        &self.0.store
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        if !self.domain.context().device().is_inherited() {
+            self.store.events.withdraw();
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! Memory windows: keys for part of a region, which work requests grant and take back.
+
+use std::collections::HashMap;
+
+use ghostnic_host::lock::Lock;
+
+use crate::access::Grant;
+use crate::key_table::key_index;
+use crate::{Access, MemoryRegion, Opcode, Operation, ProtectionDomain, Result};
+
+/// The bits of a window's key that each bind may choose.
+const TAG: u32 = 0xff;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum WindowKind {
+    /// Type 1: open to the whole domain, and changed only by another bind.
+    Domain = 1,
+    /// Type 2: open to the queue pair that bound it, until it is invalidated.
+    QueuePair = 2,
+}
+
+/// Why a bind or an invalidation failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum WindowFault {
+    #[error("the key names no window of this protection domain")]
+    NoWindow,
+    #[error("a window of type 2 must be invalidated before it is bound again")]
+    StillBound,
+    #[error("only a window of type 2 can be invalidated")]
+    WrongKind,
+    #[error("the region is gone, of another domain, or lacks MW_BIND or LOCAL_WRITE")]
+    Region,
+    #[error("the region does not cover the range")]
+    Bounds,
+}
+
+#[derive(Clone, Copy)]
+struct Binding {
+    region: u32,
+    queue_pair: u32,
+    grant: Grant,
+}
+
+struct Window {
+    key: u32,
+    kind: WindowKind,
+    domain: u32,
+    binding: Option<Binding>,
+}
+
+#[derive(Default)]
+struct Contents {
+    by_index: HashMap<usize, Window>,
+    /// How many windows are bound to each region that has any.
+    bound: HashMap<u32, usize>,
+}
+
+impl Contents {
+    fn set_binding(&mut self, key: u32, binding: Option<Binding>) {
+        let Some(window) = self.by_index.get_mut(&key_index(key)) else { return };
+        window.key = key;
+        if let Some(old) = std::mem::replace(&mut window.binding, binding)
+            && let Some(count) = self.bound.remove(&old.region).filter(|&count| count > 1)
+        {
+            self.bound.insert(old.region, count - 1);
+        }
+        if let Some(new) = binding {
+            *self.bound.entry(new.region).or_default() += 1;
+        }
+    }
+
+    fn window(&self, key: u32, domain: u32) -> Result<&Window, WindowFault> {
+        let window = self.by_index.get(&key_index(key));
+        window
+            .filter(|window| window.domain == domain && (window.key ^ key) & !TAG == 0)
+            .ok_or(WindowFault::NoWindow)
+    }
+}
+
+/// A device's windows. They are never published, so their use always reaches the responder.
+#[derive(Default)]
+pub(crate) struct WindowTable(Lock<Contents>);
+
+impl WindowTable {
+    /// What `key` grants to a queue pair, and the key of the region behind it.
+    #[cold]
+    pub fn grant(&self, key: u32, queue_pair: u32) -> Option<(Grant, u32)> {
+        let contents = self.0.lock();
+        let window = contents.by_index.get(&key_index(key)).filter(|window| window.key == key)?;
+        let binding = window
+            .binding
+            .filter(|bound| window.kind == WindowKind::Domain || bound.queue_pair == queue_pair)?;
+        Some((binding.grant, binding.region))
+    }
+
+    pub fn bound_to(&self, region: u32) -> usize {
+        self.0.lock().bound.get(&region).copied().unwrap_or(0)
+    }
+
+    /// Carries out an [`Operation::bind`]. `region` looks up what a key grants.
+    pub fn bind(
+        &self,
+        operation: &Operation,
+        (domain, queue_pair): (u32, u32),
+        region: impl FnOnce(u32) -> Option<Grant>,
+    ) -> Result<(), WindowFault> {
+        let (key, start, length) = (operation.remote_key, operation.remote_address, operation.compare_add);
+        let (region_key, access) =
+            (operation.swap as u32, Access::from_bits_truncate((operation.swap >> 32) as u32));
+        let mut contents = self.0.lock();
+        let window = contents.window(key, domain)?;
+        if window.kind == WindowKind::QueuePair && window.binding.is_some() {
+            return Err(WindowFault::StillBound);
+        }
+        if window.kind == WindowKind::Domain && length == 0 {
+            contents.set_binding(key, None);
+            return Ok(());
+        }
+        let mut needed = Access::BIND_WINDOW;
+        needed.set(Access::LOCAL_WRITE, access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC));
+        let region =
+            region(region_key).filter(|region| region.domain == domain && region.access.contains(needed));
+        let region = region.ok_or(WindowFault::Region)?;
+        let offset = start.wrapping_sub(region.iova);
+        if offset > region.length || length > region.length - offset {
+            return Err(WindowFault::Bounds);
+        }
+        let grant = Grant {
+            domain,
+            access: access & Access::REMOTE | region.access & Access::ON_DEMAND,
+            iova: if access.contains(Access::ZERO_BASED) { 0 } else { start },
+            length,
+            address: region.address + offset,
+        };
+        contents.set_binding(key, Some(Binding { region: region_key, queue_pair, grant }));
+        Ok(())
+    }
+
+    /// Whether a queue pair of `domain` may invalidate `key`.
+    pub fn check_invalidation(&self, key: u32, domain: u32) -> Result<(), WindowFault> {
+        match self.0.lock().window(key, domain)? {
+            Window { kind: WindowKind::Domain, .. } => Err(WindowFault::WrongKind),
+            window if window.key != key => Err(WindowFault::NoWindow),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn invalidate(&self, key: u32, domain: u32) -> Result<(), WindowFault> {
+        self.check_invalidation(key, domain).map(|()| self.0.lock().set_binding(key, None))
+    }
+}
+
+/// A window. Once it is dropped, its key is dead.
+pub struct MemoryWindow {
+    key: u32,
+    domain: ProtectionDomain,
+}
+
+impl ProtectionDomain {
+    pub fn create_window(&self, kind: WindowKind) -> Result<MemoryWindow> {
+        let adapter = self.context().device().adapter();
+        let key = adapter.keys.reserve()?;
+        let window = Window { key, kind, domain: self.number(), binding: None };
+        adapter.windows.0.lock().by_index.insert(key_index(key), window);
+        Ok(MemoryWindow { key, domain: self.clone() })
+    }
+}
+
+impl MemoryWindow {
+    /// The key that it was made with. A bind gives it other low 8 bits.
+    pub fn first_key(&self) -> u32 {
+        self.key
+    }
+}
+
+impl Drop for MemoryWindow {
+    fn drop(&mut self) {
+        let device = self.domain.context().device();
+        if !device.is_inherited() {
+            let mut contents = device.adapter().windows.0.lock();
+            let region = contents.by_index.get(&key_index(self.key)).and_then(|window| window.binding);
+            contents.set_binding(self.key, None);
+            contents.by_index.remove(&key_index(self.key));
+            drop(contents);
+            region.inspect(|binding| device.wait_for_users(binding.region));
+            device.adapter().keys.release(self.key);
+        }
+    }
+}
+
+impl Operation {
+    /// Binds `window` to `length` bytes of `region` from `start` on, under a key whose low 8 bits are `tag`.
+    /// With no length, it unbinds a window of type 1, and needs no region.
+    pub fn bind(
+        window: &MemoryWindow,
+        tag: u8,
+        region: Option<&MemoryRegion>,
+        start: u64,
+        length: u64,
+        access: Access,
+    ) -> Self {
+        Self {
+            opcode: Opcode::BindWindow,
+            remote_key: window.key & !TAG | u32::from(tag),
+            remote_address: start,
+            compare_add: length,
+            swap: u64::from(region.map_or(0, MemoryRegion::key)) | u64::from(access.bits()) << 32,
+            ..Self::default()
+        }
+    }
+}
