@@ -4,9 +4,9 @@ use ghostnic_verbs::State::{
     Error, Init, ReadyToReceive, ReadyToSend, Reset, SendQueueDrained, SendQueueError,
 };
 use ghostnic_verbs::{
-    Access, AttributeMask as M, Attributes, GlobalRoute, Path, Sge, State, Status, Transport,
+    Access, Alternate, AttributeMask as M, Attributes, GlobalRoute, Path, Sge, State, Status, Transport,
 };
-use libc::{EINVAL, EOPNOTSUPP};
+use libc::EINVAL;
 
 use crate::case::{Case, all_need, case, over};
 use crate::rig::*;
@@ -33,9 +33,15 @@ fn rule(transport: Transport, from: State, to: State) -> Option<(M, M)> {
             let connected = M::ALT_PATH | M::ACCESS_FLAGS | M::PKEY_INDEX;
             [M::PKEY_INDEX | M::QKEY, connected, connected]
         }
-        (ReadyToReceive | ReadyToSend, ReadyToSend) => {
+        (ReadyToReceive | ReadyToSend | SendQueueDrained, ReadyToSend) => {
             let connected = M::CUR_STATE | M::ACCESS_FLAGS | migration;
             [M::CUR_STATE | M::QKEY, connected, connected | M::MIN_RNR_TIMER]
+        }
+        (SendQueueDrained, SendQueueDrained) => {
+            let connected = M::AV | M::ACCESS_FLAGS | M::PKEY_INDEX | migration;
+            let retrying = M::TIMEOUT | M::RETRY_CNT | M::RNR_RETRY | M::MIN_RNR_TIMER;
+            let reads = M::MAX_QP_RD_ATOMIC | M::MAX_DEST_RD_ATOMIC;
+            [M::PKEY_INDEX | M::QKEY, connected, connected | M::PORT | retrying | reads]
         }
         (ReadyToSend, SendQueueDrained) => [M::EN_SQD_ASYNC_NOTIFY; 3],
         (SendQueueError, ReadyToSend) => [M::CUR_STATE | M::QKEY, M::CUR_STATE | M::ACCESS_FLAGS, M::empty()],
@@ -46,7 +52,7 @@ fn rule(transport: Transport, from: State, to: State) -> Option<(M, M)> {
     let optional = match transport {
         UD => ud,
         UC => uc,
-        RC => rc,
+        _ => rc,
     };
     Some((if matches!(from, Reset | Init | ReadyToReceive) { upward } else { M::empty() }, optional))
 }
@@ -60,8 +66,8 @@ fn aimed(rig: &Rig, transport: Transport) -> Peer {
 fn bring_to(peer: &Peer, state: State) {
     peer.move_to(Reset);
     peer.advance_to(state);
-    if state == Error {
-        peer.move_to(Error);
+    if matches!(state, SendQueueDrained | Error) {
+        peer.move_to(state);
     } else if state == SendQueueError {
         peer.post(&Request::send(Sge { address: 8, length: 8, key: 0xbad }));
         peer.sent(0, Status::LocalProtection);
@@ -72,12 +78,13 @@ fn bring_to(peer: &Peer, state: State) {
 fn every_move_with_every_attribute(rig: &Rig, transport: Transport) {
     let peer = aimed(rig, transport);
     let states = [Reset, Init, ReadyToReceive, ReadyToSend, SendQueueDrained, SendQueueError, Error];
-    let reachable = |state: &State| *state != SendQueueDrained && (*state, transport) != (SendQueueError, RC);
+    let alternate = Alternate { path: rig.b.path(), port: 1, ..Alternate::default() };
+    let reachable = |state: &State| (*state, transport) != (SendQueueError, RC);
     for (from, to) in states.into_iter().filter(reachable).flat_map(|from| states.map(|to| (from, to))) {
         let attempt = |mask: M, expected: i32| {
             bring_to(&peer, from);
             let before = peer.attributes();
-            let new = Attributes { state: to, current_state: from, ..peer.options.attributes };
+            let new = Attributes { state: to, current_state: from, alternate, ..peer.options.attributes };
             assert_eq!(
                 errno(peer.modify(&new, mask | M::STATE)),
                 expected,
@@ -94,18 +101,14 @@ fn every_move_with_every_attribute(rig: &Rig, transport: Transport) {
             attempt(required_mask(transport, to), EINVAL);
             continue;
         };
-        // The device advertises neither path migration nor draining.
-        let allowed = if to == SendQueueDrained { EOPNOTSUPP } else { 0 };
-        attempt(required, allowed);
+        attempt(required, 0);
         for attribute in M::all() - M::STATE {
             if required.contains(attribute) {
                 attempt(required - attribute, EINVAL);
             } else if !optional.contains(attribute) {
                 attempt(required | attribute, EINVAL);
-            } else if attribute.intersects(M::ALT_PATH | M::PATH_MIG_STATE) {
-                attempt(required | attribute, EOPNOTSUPP);
             } else {
-                attempt(required | attribute, allowed);
+                attempt(required | attribute, 0);
             }
         }
         attempt(required | M::from_bits_retain(1 << 30), EINVAL);
