@@ -1,18 +1,19 @@
 //! Serves the requests on a peer's channel to us.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+mod transfer;
+
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
-use ghostnic_host::counters::Counter;
 use ghostnic_host::foreign::Span;
 use ghostnic_host::mapping::span_of;
 use ghostnic_host::ring::{Consumer, Corrupt, Producer, Record};
-use ghostnic_verbs::link::{Arrival, Endpoint, Halves, Origin, Target, Work};
+use ghostnic_verbs::link::{Arrival, Endpoint, Halves, Origin, Work};
 use ghostnic_verbs::{Gid, Operation, Refusal, State, Transport};
 
 use super::endpoint::LocalEndpoint;
-use super::packet::{ANSWER_SLOTS, Answer, Channel, FRAGMENT, Marks, Packet, Reference, get_words};
+use super::packet::{ANSWER_SLOTS, Answer, Channel, Marks, Packet, get_words};
 use super::peer::Peer;
 use super::pump::{Effort, Pairs};
 use super::reach::{Remote, View};
@@ -283,126 +284,6 @@ impl Responder {
             endpoint.follow(work);
         }
         Ok(())
-    }
-
-    /// Checks a record and moves its bytes. Returns where in the message it ends.
-    #[inline]
-    fn transfer(
-        &mut self,
-        visit: &Visit<'_>,
-        arrival: &Arrival<'_>,
-        endpoint: &LocalEndpoint,
-        work: &mut Work,
-        effort: &mut Effort,
-    ) -> Result<u32, Stop> {
-        let packet = &visit.packet;
-        work.admit(arrival)?;
-        let expected = endpoint.expected_psn();
-        let reliable = packet.transport.is_reliable();
-        if !endpoint.reassembly.accepts(packet.psn, packet.offset, reliable.then_some(expected)) {
-            return Err(Refusal::Sequence { expected: expected.get() }.into());
-        }
-        // Only a message that fits in one packet of either size looks the same to both sides.
-        let mtu = work.attributes().path_mtu;
-        if packet.mtu != mtu
-            && packet.transport != Transport::Datagram
-            && packet.length > packet.mtu.min(mtu).bytes()
-        {
-            return Err(Refusal::OtherMtu.into());
-        }
-        if packet.length > endpoint.core.adapter.description.limits.message_bytes {
-            return Err(Stop::Corrupt);
-        }
-        work.prepare(arrival);
-        let target = work.target(arrival)?;
-        if packet.opcode.fetches() {
-            return self.answer_fetch(visit, &arrival.operation, &target, effort).map(|()| packet.length);
-        }
-        let reference = packet
-            .marks
-            .contains(Marks::REFERENCE)
-            .then(|| Reference::parse(visit.record.payload))
-            .transpose()?;
-        let length = reference.map_or(visit.record.length as u32, |reference| reference.length);
-        let end = packet.offset.checked_add(length).filter(|&end| end <= packet.length).ok_or(Corrupt)?;
-        match reference {
-            Some(reference) => self.follow_reference(visit, &reference, &target, work)?,
-            None => {
-                let bytes = visit.record.bytes();
-                target.walk(packet.offset as usize, bytes.len(), |span, done| {
-                    span.copy_from(bytes.skip(done))
-                })?;
-                work.tally().add(Counter::RingBytes, length.into());
-            }
-        }
-        effort.bytes += length as usize;
-        Ok(end)
-    }
-
-    #[inline(never)]
-    fn answer_fetch(
-        &mut self,
-        visit: &Visit<'_>,
-        operation: &Operation,
-        target: &Target<'_>,
-        effort: &mut Effort,
-    ) -> Result<(), Stop> {
-        let part = |at: u32, length| {
-            let mut part = Span::EMPTY;
-            target.walk(at as usize, length, |span, _| part = span).map(|()| part)
-        };
-        if operation.opcode.is_atomic() {
-            // A region's address and its iova are aligned alike, unless it is zero-based.
-            let before =
-                part(0, 8)?.with_word(|word| operation.apply_atomic(word)).ok_or(Refusal::Misaligned)?;
-            Span::reading(&before.to_ne_bytes(), |before| {
-                self.answer(visit.channel, Answer::Data { offset: 0 }, before)
-            });
-            return Ok(());
-        }
-        for _ in 0..BYTES_PER_VISIT / FRAGMENT {
-            let part = part(self.answered, FRAGMENT)?;
-            if !self.has_room(visit.channel, part.len())? {
-                break;
-            }
-            self.answer(visit.channel, Answer::Data { offset: self.answered }, part);
-            self.answered += part.len() as u32;
-            effort.bytes += part.len();
-            if self.answered >= visit.packet.length {
-                return Ok(());
-            }
-        }
-        Err(Stop::Later)
-    }
-
-    /// Copies from the requester's region, which must stay registered and posted throughout.
-    #[inline(never)]
-    fn follow_reference(
-        &mut self,
-        visit: &Visit<'_>,
-        reference: &Reference,
-        target: &Target<'_>,
-        work: &Work,
-    ) -> Result<(), Stop> {
-        let view = visit.view;
-        let card = view.page.pairs.get(reference.card as usize).ok_or(Corrupt)?;
-        let remote = view.region(reference.key, &mut self.remote).ok_or(Stop::Resend)?;
-        let stands = || {
-            card.generation.load(SeqCst) == reference.generation
-                && view.is_current(remote)
-                && view.page.pulse.is_alive()
-        };
-        let mut copied = stands();
-        target.walk(visit.packet.offset as usize, reference.length as usize, |span, done| {
-            copied =
-                copied && view.read(remote, reference.address.wrapping_add(done as u64), span, work.tally());
-        })?;
-        fence(Acquire);
-        if copied && stands() {
-            return Ok(());
-        }
-        visit.channel.responder_pulls.store(view.can_pull().into(), Relaxed);
-        Err(Stop::Resend)
     }
 }
 

@@ -1,29 +1,20 @@
 //! Sends a queue pair's requests, each by the best tier.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::time::Duration;
+mod datagrams;
+mod records;
 
-use ghostnic_host::mapping::span_of;
+use std::sync::atomic::Ordering::SeqCst;
+
 use ghostnic_proto::Retries;
 use ghostnic_verbs::link::{Endpoint, Request, Work};
-use ghostnic_verbs::{Cause, Gid, Path, Refusal, SendFlags, Transport};
+use ghostnic_verbs::{Cause, Refusal, Transport};
 use ghostnic_wire::Psn;
 
+use self::datagrams::{DATAGRAM_LIFETIME, MULTICAST};
 use super::endpoint::LocalEndpoint;
-use super::outbound::{Attempt, Outbound, Ticket, Unsent};
-use super::packet::{FRAGMENT, LARGE, Marks, Packet, Reference, STRIDE, put_words};
+use super::outbound::{Attempt, Outbound, Unsent};
+use super::packet::{LARGE, Packet};
 use super::peer::Peer;
-
-/// How long datagrams wait for a peer that takes nothing, like a switch's head-of-queue lifetime.
-const DATAGRAM_LIFETIME: Duration = Duration::from_secs(1);
-
-/// Microseconds that a polling peer gets before its thread is kicked. The target of a one-sided request has no
-/// reason to go on polling, whereas a receiver has.
-const ONE_SIDED_PATIENCE: u16 = 3;
-const TWO_SIDED_PATIENCE: u16 = 50;
-
-/// The queue pair number that stands for all members of a group.
-const MULTICAST: u32 = 0xff_ffff;
 
 /// Why nothing is being sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -308,164 +299,6 @@ impl LocalEndpoint {
         }
     }
 
-    /// Sends a copy of a datagram to each member of its group that has none yet.
-    #[inline(never)]
-    fn multicast(&mut self, work: &Work, request: &Request<'_>, group: Option<Gid>) -> Step {
-        if let Err(cause) = request.buffers.check(request.length as usize) {
-            return Step::Failed(cause);
-        }
-        let core = self.core.clone();
-        while let Some((place, member, number)) =
-            group.and_then(|group| core.groups().ok()?.next_in(group, self.requester.next_membership))
-        {
-            let owner = core.member.fabric.owner(number).filter(|owner| owner.member == member);
-            if owner.is_none_or(|owner| {
-                self.find_route(&Path { lid: owner.lid, ..Path::default() }, number).is_err()
-            }) {
-                core.forget_dead_membership(place);
-            } else if let Some((peer, outbound)) = self.channel() {
-                let packet = self.packet(work, request).for_membership(place, number);
-                match self.send_copy(work, request, outbound, &packet, request.length as usize) {
-                    Ok(()) => peer.ring(),
-                    Err(unsent) => {
-                        if let pause @ Step::Pause(_) = self.after_unsent(work, unsent) {
-                            return pause;
-                        }
-                    }
-                }
-            }
-            self.requester.next_membership = place + 1;
-        }
-        self.requester.next_membership = 0;
-        self.requester.next_psn = self.requester.next_psn.after(1);
-        Step::Done
-    }
-
-    #[inline(always)]
-    fn packet(&self, work: &Work, request: &Request<'_>) -> Packet {
-        let (attributes, operation) = (work.attributes(), request.operation);
-        let mut packet = Packet {
-            destination: attributes.peer_queue_pair,
-            source: work.number(),
-            opcode: operation.opcode,
-            transport: work.transport(),
-            mtu: attributes.path_mtu,
-            marks: if request.flags.contains(SendFlags::SOLICITED) {
-                Marks::SOLICITED
-            } else {
-                Marks::empty()
-            },
-            service_level: attributes.path.service_level,
-            pkey_index: attributes.pkey_index as u8,
-            psn: self.requester.next_psn,
-            length: request.length,
-            offset: self.requester.offset,
-            immediate: operation.immediate,
-            key: operation.remote_key,
-            address: operation.remote_address,
-            receipt: self.route.as_ref().map_or(0, |route| route.peer.receipt.load(Acquire)),
-        };
-        packet.marks.set(Marks::MIGRATED, self.announces_migration);
-        if packet.transport == Transport::XrcSend {
-            (packet.destination, packet.source) = (operation.shared_queue, attributes.peer_queue_pair);
-        } else if let Some(datagram) = request.datagram {
-            (packet.destination, packet.key) = (datagram.queue_pair, datagram.qkey);
-            (packet.mtu, packet.service_level) =
-                (self.core.adapter.description.port.mtu, datagram.path.service_level);
-            packet.marks.set(Marks::GLOBAL, datagram.path.global.is_some());
-            packet.address = datagram.path.global.as_ref().map_or(0, Packet::route);
-        }
-        packet
-    }
-
-    /// Sends one record. Returns how much of the message it stands for, and whether it is a reference.
-    #[inline]
-    fn send_fragment(
-        &self,
-        work: &Work,
-        request: &Request<'_>,
-        outbound: &Outbound,
-        packet: &Packet,
-    ) -> Result<(u32, bool), Unsent> {
-        let (opcode, offset, rest) =
-            (packet.opcode, packet.offset as usize, (packet.length - packet.offset) as usize);
-        let ticket = |length| self.ticket(work, packet, length);
-        if opcode.fetches() {
-            outbound.send(ticket(rest), packet.emit(), 16, |payload| {
-                put_words(payload, [request.operation.compare_add, request.operation.swap]);
-                Ok(())
-            })?;
-            return Ok((packet.length, false));
-        }
-        if rest >= LARGE
-            && let Some(reference) = self.reference(request, outbound, offset).map_err(Unsent::Local)?
-        {
-            let header = Packet { marks: packet.marks | Marks::REFERENCE, ..*packet }.emit();
-            outbound.send(ticket(reference.length as usize), header, 24, |payload| {
-                put_words(payload, reference.emit());
-                Ok(())
-            })?;
-            return Ok((reference.length, true));
-        }
-        let length = rest.min(FRAGMENT);
-        self.send_copy(work, request, outbound, packet, length).map(|()| (length as u32, false))
-    }
-
-    #[inline(always)]
-    fn send_copy(
-        &self,
-        work: &Work,
-        request: &Request<'_>,
-        outbound: &Outbound,
-        packet: &Packet,
-        length: usize,
-    ) -> Result<(), Unsent> {
-        let gather =
-            |payload: &[_]| request.buffers.gather(packet.offset as usize, span_of(payload).take(length));
-        outbound.send(self.ticket(work, packet, length), packet.emit(), length, gather)
-    }
-
-    /// For a record that stands for `length` bytes.
-    #[inline(always)]
-    fn ticket(&self, work: &Work, packet: &Packet, length: usize) -> Ticket {
-        let is_last = packet.offset as usize + length == packet.length as usize;
-        Ticket {
-            attempt: self.attempt(work),
-            request: self.requester.next as u32,
-            completes: is_last && !packet.opcode.fetches() && packet.transport != Transport::Datagram,
-            // A microsecond for each kibibyte is slower than any tier.
-            patience: (length.min(STRIDE) / 1024) as u16
-                + if packet.opcode.takes_receive() { TWO_SIDED_PATIENCE } else { ONE_SIDED_PATIENCE },
-        }
-    }
-
-    /// A reference to the bytes at `offset`, if they are many and the responder can reach them.
-    fn reference(
-        &self,
-        request: &Request<'_>,
-        outbound: &Outbound,
-        offset: usize,
-    ) -> Result<Option<Reference>, Cause> {
-        let piece = request.buffers.piece_at(offset)?;
-        let (address, mut length) = (piece.span.address() as u64, piece.span.len().min(STRIDE));
-        let region = piece.key.and_then(|key| self.core.page.shared.region(key).read(key));
-        let Some(region) =
-            region.filter(|_| length >= LARGE && self.requester.by_copy != Some(self.requester.next))
-        else {
-            return Ok(None);
-        };
-        let maps = outbound.channel.responder_maps.load(Relaxed) != 0;
-        if outbound.channel.responder_pulls.load(Relaxed) == 0 {
-            let window = region.window_at(address).filter(|_| maps);
-            length = length.min(window.map_or(0, |(index, within)| region.windows[index].length - within));
-        }
-        if maps {
-            self.core.regions.note_large_send(&region, length.max(FRAGMENT));
-        }
-        let (key, card, generation) = (region.key, self.index as u32, self.requester.generation);
-        Ok((length != 0).then_some(Reference { address, length: length as u32, key, card, generation }))
-    }
-
     #[cold]
     fn after_unsent(&mut self, work: &Work, unsent: Unsent) -> Step {
         let attempt = self.attempt(work);
@@ -484,23 +317,6 @@ impl LocalEndpoint {
                 Step::Pause(Pause::ForRoom)
             }
             _ => Step::Lost(Cause::PeerGone),
-        }
-    }
-
-    /// The timer for waiting datagrams has run out.
-    pub fn check_waiting_datagrams(&mut self, work: &mut Work) {
-        let before = self.requester.settled_at_timer.take();
-        let Some(outbound) = self.route.as_ref().and_then(|route| route.peer.outbound.get()) else { return };
-        if self.requester.pause != Pause::ForRoom {
-            return;
-        }
-        if before == Some(outbound.settled()) {
-            outbound.mark_stuck();
-            self.rewind(work);
-            self.send_queued(work);
-        } else {
-            self.requester.settled_at_timer = Some(outbound.settled());
-            self.core.timers.set(DATAGRAM_LIFETIME, self.attempt(work));
         }
     }
 }

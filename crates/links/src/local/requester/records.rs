@@ -1,0 +1,143 @@
+//! Turns a request into records in the ring: copies of its bytes, or references to them.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use ghostnic_host::mapping::span_of;
+use ghostnic_verbs::link::{Request, Work};
+use ghostnic_verbs::{Cause, SendFlags, Transport};
+
+use crate::local::endpoint::LocalEndpoint;
+use crate::local::outbound::{Outbound, Ticket, Unsent};
+use crate::local::packet::{FRAGMENT, LARGE, Marks, Packet, Reference, STRIDE, put_words};
+
+/// Microseconds that a polling peer gets before its thread is kicked. The target of a one-sided request has no
+/// reason to go on polling, whereas a receiver has.
+const ONE_SIDED_PATIENCE: u16 = 3;
+const TWO_SIDED_PATIENCE: u16 = 50;
+
+impl LocalEndpoint {
+    #[inline(always)]
+    pub(super) fn packet(&self, work: &Work, request: &Request<'_>) -> Packet {
+        let (attributes, operation) = (work.attributes(), request.operation);
+        let mut packet = Packet {
+            destination: attributes.peer_queue_pair,
+            source: work.number(),
+            opcode: operation.opcode,
+            transport: work.transport(),
+            mtu: attributes.path_mtu,
+            marks: if request.flags.contains(SendFlags::SOLICITED) {
+                Marks::SOLICITED
+            } else {
+                Marks::empty()
+            },
+            service_level: attributes.path.service_level,
+            pkey_index: attributes.pkey_index as u8,
+            psn: self.requester.next_psn,
+            length: request.length,
+            offset: self.requester.offset,
+            immediate: operation.immediate,
+            key: operation.remote_key,
+            address: operation.remote_address,
+            receipt: self.route.as_ref().map_or(0, |route| route.peer.receipt.load(Acquire)),
+        };
+        packet.marks.set(Marks::MIGRATED, self.announces_migration);
+        if packet.transport == Transport::XrcSend {
+            (packet.destination, packet.source) = (operation.shared_queue, attributes.peer_queue_pair);
+        } else if let Some(datagram) = request.datagram {
+            (packet.destination, packet.key) = (datagram.queue_pair, datagram.qkey);
+            (packet.mtu, packet.service_level) =
+                (self.core.adapter.description.port.mtu, datagram.path.service_level);
+            packet.marks.set(Marks::GLOBAL, datagram.path.global.is_some());
+            packet.address = datagram.path.global.as_ref().map_or(0, Packet::route);
+        }
+        packet
+    }
+
+    /// Sends one record. Returns how much of the message it stands for, and whether it is a reference.
+    #[inline]
+    pub(super) fn send_fragment(
+        &self,
+        work: &Work,
+        request: &Request<'_>,
+        outbound: &Outbound,
+        packet: &Packet,
+    ) -> Result<(u32, bool), Unsent> {
+        let (opcode, offset, rest) =
+            (packet.opcode, packet.offset as usize, (packet.length - packet.offset) as usize);
+        let ticket = |length| self.ticket(work, packet, length);
+        if opcode.fetches() {
+            outbound.send(ticket(rest), packet.emit(), 16, |payload| {
+                put_words(payload, [request.operation.compare_add, request.operation.swap]);
+                Ok(())
+            })?;
+            return Ok((packet.length, false));
+        }
+        if rest >= LARGE
+            && let Some(reference) = self.reference(request, outbound, offset).map_err(Unsent::Local)?
+        {
+            let header = Packet { marks: packet.marks | Marks::REFERENCE, ..*packet }.emit();
+            outbound.send(ticket(reference.length as usize), header, 24, |payload| {
+                put_words(payload, reference.emit());
+                Ok(())
+            })?;
+            return Ok((reference.length, true));
+        }
+        let length = rest.min(FRAGMENT);
+        self.send_copy(work, request, outbound, packet, length).map(|()| (length as u32, false))
+    }
+
+    #[inline(always)]
+    pub(super) fn send_copy(
+        &self,
+        work: &Work,
+        request: &Request<'_>,
+        outbound: &Outbound,
+        packet: &Packet,
+        length: usize,
+    ) -> Result<(), Unsent> {
+        let gather =
+            |payload: &[_]| request.buffers.gather(packet.offset as usize, span_of(payload).take(length));
+        outbound.send(self.ticket(work, packet, length), packet.emit(), length, gather)
+    }
+
+    /// For a record that stands for `length` bytes.
+    #[inline(always)]
+    fn ticket(&self, work: &Work, packet: &Packet, length: usize) -> Ticket {
+        let is_last = packet.offset as usize + length == packet.length as usize;
+        Ticket {
+            attempt: self.attempt(work),
+            request: self.requester.next as u32,
+            completes: is_last && !packet.opcode.fetches() && packet.transport != Transport::Datagram,
+            // A microsecond for each kibibyte is slower than any tier.
+            patience: (length.min(STRIDE) / 1024) as u16
+                + if packet.opcode.takes_receive() { TWO_SIDED_PATIENCE } else { ONE_SIDED_PATIENCE },
+        }
+    }
+
+    /// A reference to the bytes at `offset`, if they are many and the responder can reach them.
+    fn reference(
+        &self,
+        request: &Request<'_>,
+        outbound: &Outbound,
+        offset: usize,
+    ) -> Result<Option<Reference>, Cause> {
+        let piece = request.buffers.piece_at(offset)?;
+        let (address, mut length) = (piece.span.address() as u64, piece.span.len().min(STRIDE));
+        let region = piece.key.and_then(|key| self.core.page.shared.region(key).read(key));
+        let Some(region) =
+            region.filter(|_| length >= LARGE && self.requester.by_copy != Some(self.requester.next))
+        else {
+            return Ok(None);
+        };
+        let maps = outbound.channel.responder_maps.load(Relaxed) != 0;
+        if outbound.channel.responder_pulls.load(Relaxed) == 0 {
+            let window = region.window_at(address).filter(|_| maps);
+            length = length.min(window.map_or(0, |(index, within)| region.windows[index].length - within));
+        }
+        if maps {
+            self.core.regions.note_large_send(&region, length.max(FRAGMENT));
+        }
+        let (key, card, generation) = (region.key, self.index as u32, self.requester.generation);
+        Ok((length != 0).then_some(Reference { address, length: length as u32, key, card, generation }))
+    }
+}
