@@ -1,26 +1,20 @@
 //! Sends a queue pair's requests, each by the best tier.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::time::Duration;
+mod datagrams;
+mod records;
 
-use ghostnic_host::mapping::span_of;
+use std::sync::atomic::Ordering::SeqCst;
+
 use ghostnic_proto::Retries;
 use ghostnic_verbs::link::{Endpoint, Request, Work};
-use ghostnic_verbs::{Cause, SendFlags, State, Transport};
+use ghostnic_verbs::{Cause, Refusal, Transport};
 use ghostnic_wire::Psn;
 
+use self::datagrams::{DATAGRAM_LIFETIME, MULTICAST};
 use super::endpoint::LocalEndpoint;
-use super::outbound::{Attempt, Outbound, Ticket, Unsent};
-use super::packet::{FRAGMENT, LARGE, Marks, Packet, Reference, STRIDE, put_words};
+use super::outbound::{Attempt, Outbound, Unsent};
+use super::packet::{LARGE, Packet};
 use super::peer::Peer;
-
-/// How long datagrams wait for a peer that takes nothing, like a switch's head-of-queue lifetime.
-const DATAGRAM_LIFETIME: Duration = Duration::from_secs(1);
-
-/// Microseconds that a polling peer gets before its thread is kicked. The target of a one-sided request has no
-/// reason to go on polling, whereas a receiver has.
-const ONE_SIDED_PATIENCE: u16 = 3;
-const TWO_SIDED_PATIENCE: u16 = 50;
 
 /// Why nothing is being sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,6 +48,8 @@ pub struct Requester {
     pub by_copy: Option<u64>,
     /// The unreliable request that must finish before another starts, since it may have to be sent again.
     referring: Option<u64>,
+    /// Where in the multicast groups the next copy of a datagram is looked for.
+    next_membership: usize,
     pub retries: Retries,
     pub pause: Pause,
     /// What the channel had settled when the timer for waiting datagrams was set.
@@ -104,12 +100,13 @@ impl LocalEndpoint {
     /// Starts a new attempt at the oldest unfinished request, or none if the queue pair is not ready to send.
     pub fn rewind(&mut self, work: &Work) {
         self.set_pause(Pause::None);
-        let running = work.state() == State::ReadyToSend;
-        let Requester { oldest_psn, retries, .. } = self.requester;
+        let running = self.sends(work);
+        let Requester { oldest_psn, retries, next_membership, .. } = self.requester;
         self.requester = Requester {
             generation: if running { self.core.next_generation() } else { 0 },
             next: work.oldest_request(),
             retries: if running { retries } else { Retries::default() },
+            next_membership: if running { next_membership } else { 0 },
             ..Requester::default()
         };
         self.requester.start_at(oldest_psn);
@@ -146,6 +143,7 @@ impl LocalEndpoint {
         }
         peer.ring();
         self.requester.note_sent(&packet);
+        self.announces_migration = false;
         self.requester.next += 1;
         true
     }
@@ -165,13 +163,16 @@ impl LocalEndpoint {
             // Requests that went directly never entered the queue.
             let index = self.requester.next.max(work.oldest_request());
             self.requester.next = index;
-            let Some(request) = work.request(index) else { break Pause::None };
+            let Some(request) = work.request(index).filter(|_| !work.is_held_back(index)) else {
+                // A program waits for the end of a drain without polling.
+                break if work.attributes().draining { Pause::ForEarlier } else { Pause::None };
+            };
             let is_oldest = index == work.oldest_request();
             match self.step(work, &request, is_oldest) {
                 Step::Sent => self.requester.next += 1,
                 Step::Pause(pause) => break pause,
                 _ if !is_oldest => break Pause::ForEarlier,
-                Step::Lost(cause) if work.transport() == Transport::Reliable => {
+                Step::Lost(cause) if work.transport().is_reliable() => {
                     return self.after_silence(work, cause);
                 }
                 Step::Done | Step::Lost(_) => {
@@ -183,7 +184,7 @@ impl LocalEndpoint {
             }
         };
         self.set_pause(pause);
-        if work.state() != State::ReadyToSend {
+        if !work.state().sends() {
             self.follow(work);
         }
     }
@@ -222,6 +223,7 @@ impl LocalEndpoint {
             return self.after_unsent(work, unsent);
         }
         requester.note_sent(&packet);
+        self.announces_migration = false;
         if work.transport() == Transport::Datagram { Step::Done } else { Step::Sent }
     }
 
@@ -236,11 +238,21 @@ impl LocalEndpoint {
             }
             Ok(_) => return Some(Step::Pause(Pause::ForEarlier)),
         }
+        if request.operation.opcode.is_local() {
+            let run = || work.run_local(request.operation).map_or_else(Step::Failed, |()| Step::Done);
+            return Some(if is_oldest { run() } else { Step::Pause(Pause::ForEarlier) });
+        }
+        if work.transport() == Transport::XrcSend {
+            return self.begin_extended(work, request, is_oldest);
+        }
         let found = match request.datagram {
+            Some(datagram) if datagram.queue_pair == MULTICAST => {
+                return Some(self.multicast(work, request, datagram.path.group()));
+            }
             Some(datagram) => self.find_route(&datagram.path, datagram.queue_pair),
             // What is in flight belongs to the old channel, so only the oldest request may look for a new one.
             None if is_oldest && self.route.as_ref().is_none_or(|route| route.peer.is_gone()) => {
-                self.find_route(&work.attributes().path, work.attributes().peer_queue_pair)
+                self.find_peer(work.attributes())
             }
             None => Ok(()),
         };
@@ -266,125 +278,25 @@ impl LocalEndpoint {
             .then_some(Step::Pause(Pause::ForEarlier))
     }
 
-    #[inline(always)]
-    fn packet(&self, work: &Work, request: &Request<'_>) -> Packet {
-        let (attributes, operation) = (work.attributes(), request.operation);
-        let mut packet = Packet {
-            destination: attributes.peer_queue_pair,
-            source: work.number(),
-            opcode: operation.opcode,
-            transport: work.transport(),
-            mtu: attributes.path_mtu,
-            marks: if request.flags.contains(SendFlags::SOLICITED) {
-                Marks::SOLICITED
-            } else {
-                Marks::empty()
-            },
-            service_level: attributes.path.service_level,
-            psn: self.requester.next_psn,
-            length: request.length,
-            offset: self.requester.offset,
-            immediate: operation.immediate,
-            key: operation.remote_key,
-            address: operation.remote_address,
-            receipt: self.route.as_ref().map_or(0, |route| route.peer.receipt.load(Acquire)),
-        };
-        if let Some(datagram) = request.datagram {
-            (packet.destination, packet.key) = (datagram.queue_pair, datagram.qkey);
-            (packet.mtu, packet.service_level) =
-                (self.core.adapter.description.port.mtu, datagram.path.service_level);
-            packet.marks.set(Marks::GLOBAL, datagram.path.global.is_some());
-            packet.address = datagram.path.global.as_ref().map_or(0, Packet::route);
+    /// Finds the member that has an XRC request's shared queue.
+    #[inline(never)]
+    fn begin_extended(&mut self, work: &Work, request: &Request<'_>, is_oldest: bool) -> Option<Step> {
+        if let Err(cause) = self.check_target(work) {
+            return Some(Step::Lost(cause));
         }
-        packet
-    }
-
-    /// Sends one record. Returns how much of the message it stands for, and whether it is a reference.
-    #[inline]
-    fn send_fragment(
-        &self,
-        work: &Work,
-        request: &Request<'_>,
-        outbound: &Outbound,
-        packet: &Packet,
-    ) -> Result<(u32, bool), Unsent> {
-        let (opcode, offset, rest) =
-            (packet.opcode, packet.offset as usize, (packet.length - packet.offset) as usize);
-        let ticket = |length| self.ticket(work, packet, length);
-        if opcode.fetches() {
-            outbound.send(ticket(rest), packet.emit(), 16, |payload| {
-                put_words(payload, [request.operation.compare_add, request.operation.swap]);
-                Ok(())
-            })?;
-            return Ok((packet.length, false));
-        }
-        if rest >= LARGE
-            && let Some(reference) = self.reference(request, outbound, offset).map_err(Unsent::Local)?
+        let number = request.operation.shared_queue;
+        let member = self.core.member.fabric.owner(number).map(|owner| owner.member);
+        // Only one channel keeps requests in order.
+        if !is_oldest
+            && self.route.as_ref().is_none_or(|route| Some(route.peer.id) != member || route.peer.is_gone())
         {
-            let header = Packet { marks: packet.marks | Marks::REFERENCE, ..*packet }.emit();
-            outbound.send(ticket(reference.length as usize), header, 24, |payload| {
-                put_words(payload, reference.emit());
-                Ok(())
-            })?;
-            return Ok((reference.length, true));
+            return Some(Step::Pause(Pause::ForEarlier));
         }
-        let length = rest.min(FRAGMENT);
-        self.send_copy(work, request, outbound, packet, length).map(|()| (length as u32, false))
-    }
-
-    #[inline(always)]
-    fn send_copy(
-        &self,
-        work: &Work,
-        request: &Request<'_>,
-        outbound: &Outbound,
-        packet: &Packet,
-        length: usize,
-    ) -> Result<(), Unsent> {
-        let gather =
-            |payload: &[_]| request.buffers.gather(packet.offset as usize, span_of(payload).take(length));
-        outbound.send(self.ticket(work, packet, length), packet.emit(), length, gather)
-    }
-
-    /// For a record that stands for `length` bytes.
-    #[inline(always)]
-    fn ticket(&self, work: &Work, packet: &Packet, length: usize) -> Ticket {
-        let is_last = packet.offset as usize + length == packet.length as usize;
-        Ticket {
-            attempt: self.attempt(work),
-            request: self.requester.next as u32,
-            completes: is_last && !packet.opcode.fetches() && packet.transport != Transport::Datagram,
-            // A microsecond for each kibibyte is slower than any tier.
-            patience: (length.min(STRIDE) / 1024) as u16
-                + if packet.opcode.takes_receive() { TWO_SIDED_PATIENCE } else { ONE_SIDED_PATIENCE },
+        match self.find_route(&work.attributes().path, number) {
+            Ok(()) => None,
+            Err(cause @ Cause::Unreachable { .. }) => Some(Step::Lost(cause)),
+            Err(_) => Some(Step::Failed(Cause::Refused(Refusal::NoSuchSharedQueue))),
         }
-    }
-
-    /// A reference to the bytes at `offset`, if they are many and the responder can reach them.
-    fn reference(
-        &self,
-        request: &Request<'_>,
-        outbound: &Outbound,
-        offset: usize,
-    ) -> Result<Option<Reference>, Cause> {
-        let piece = request.buffers.piece_at(offset)?;
-        let (address, mut length) = (piece.span.address() as u64, piece.span.len().min(STRIDE));
-        let region = piece.key.and_then(|key| self.core.page.shared.region(key).read(key));
-        let Some(region) =
-            region.filter(|_| length >= LARGE && self.requester.by_copy != Some(self.requester.next))
-        else {
-            return Ok(None);
-        };
-        let maps = outbound.channel.responder_maps.load(Relaxed) != 0;
-        if outbound.channel.responder_pulls.load(Relaxed) == 0 {
-            let window = region.window_at(address).filter(|_| maps);
-            length = length.min(window.map_or(0, |(index, within)| region.windows[index].length - within));
-        }
-        if maps {
-            self.core.regions.note_large_send(&region, length.max(FRAGMENT));
-        }
-        let (key, card, generation) = (region.key, self.index as u32, self.requester.generation);
-        Ok((length != 0).then_some(Reference { address, length: length as u32, key, card, generation }))
     }
 
     #[cold]
@@ -405,23 +317,6 @@ impl LocalEndpoint {
                 Step::Pause(Pause::ForRoom)
             }
             _ => Step::Lost(Cause::PeerGone),
-        }
-    }
-
-    /// The timer for waiting datagrams has run out.
-    pub fn check_waiting_datagrams(&mut self, work: &mut Work) {
-        let before = self.requester.settled_at_timer.take();
-        let Some(outbound) = self.route.as_ref().and_then(|route| route.peer.outbound.get()) else { return };
-        if self.requester.pause != Pause::ForRoom {
-            return;
-        }
-        if before == Some(outbound.settled()) {
-            outbound.mark_stuck();
-            self.rewind(work);
-            self.send_queued(work);
-        } else {
-            self.requester.settled_at_timer = Some(outbound.settled());
-            self.core.timers.set(DATAGRAM_LIFETIME, self.attempt(work));
         }
     }
 }
