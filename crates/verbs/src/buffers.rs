@@ -103,10 +103,8 @@ impl<'a> Buffers<'a> {
             Some((keys, needed)) => keys.local(sge, needed)?,
             None => {
                 // SAFETY: by the promise of `inline`.
-                Piece {
-                    span: unsafe { Span::new(sge.address as usize, sge.length as usize) },
-                    ..Piece::EMPTY
-                }
+                let span = unsafe { Span::new(sge.address as usize, sge.length as usize) };
+                Piece { span, ..Piece::EMPTY }
             }
         })
     }

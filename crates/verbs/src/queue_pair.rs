@@ -161,9 +161,8 @@ impl QueuePair {
             .zip(0..)
             .try_for_each(|(request, ahead)| work.check_post(&request, ahead).map(drop));
         // SAFETY: by the caller's promise.
-        let result = checked.and_then(|()| {
-            requests.into_iter().try_for_each(|request| unsafe { work.post_send(&request, endpoint) })
-        });
+        let post = |request| unsafe { work.post_send(&request, endpoint) };
+        let result = checked.and_then(|()| requests.into_iter().try_for_each(post));
         observed(work, result)
     }
 

@@ -239,8 +239,7 @@ static void leaves_nothing_behind(void) {
         CHECK(events_of(pair.client, POLLIN, 1) == 0);
         CHECK(rclose(pair.client) == 0 && rclose(datagram) == 0 && rclose(pair.server) == 0);
     }
-    /* Until its next message, the device may hold the channels of the last two queue pairs that it served. */
-    CHECK(entries("/proc/self/fd") <= descriptors + 2);
+    CHECK(entries("/proc/self/fd") == descriptors);
     /* The kernel lists a thread for a moment after it was joined. */
     for (int tries = 0; entries("/proc/self/task") != threads; tries++) CHECK(tries < 10000 && usleep(1000) == 0);
 }

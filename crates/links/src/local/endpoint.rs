@@ -41,6 +41,8 @@ pub struct LocalEndpoint {
     routed_by: (Path, Migration),
     /// The next message tells the peer that we have moved to the alternate path.
     pub announces_migration: bool,
+    /// Whether the peer has accepted any request.
+    pub has_completed: bool,
     pub extended: Extended,
 }
 
@@ -57,6 +59,7 @@ impl LocalEndpoint {
             gave_up_holding: false,
             routed_by: Default::default(),
             announces_migration: false,
+            has_completed: false,
             extended: Extended::default(),
         }
     }
@@ -193,7 +196,7 @@ impl Endpoint for LocalEndpoint {
         if work.state() == State::Reset {
             self.requester.start_at(Psn::default());
             self.card().expected_psn.store(0, Relaxed);
-            self.announces_migration = false;
+            (self.announces_migration, self.has_completed) = (false, false);
         }
         if self.sends(work) {
             self.send_queued(work);

@@ -147,12 +147,13 @@ impl Link for LocalLink {
         core.page.pairs_in_use.fetch_max(index + 1, SeqCst);
         let work = blueprint.build(number, tally, LocalEndpoint::cut_off(core.clone(), index));
         let pair = Arc::new(Lock::new(Halves { work, endpoint: LocalEndpoint::new(core.clone(), index) }));
-        core.directory.insert(number, pair.clone());
+        core.directory.lock().insert(number, pair.clone());
         Ok(pair)
     }
 
     fn detach(&self, number: u32) {
-        if let Some(pair) = self.core.directory.remove(number) {
+        let removed = self.core.pump.lock().pairs.remove(number);
+        if let Some(pair) = removed {
             let index = pair.lock().endpoint.index;
             self.core.member.release_number(index);
         }
@@ -201,6 +202,5 @@ impl Drop for LocalLink {
         self.core.bell.wake();
         // A thread that panicked has ended too.
         let _ = self.thread.take().map(JoinHandle::join);
-        self.core.pump.lock().close();
     }
 }

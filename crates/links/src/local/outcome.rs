@@ -19,6 +19,7 @@ impl LocalEndpoint {
         let requester = &mut self.requester;
         requester.oldest_psn = requester.oldest_psn.after(work.attributes().path_mtu.packets(length));
         requester.retries = Retries::default();
+        self.has_completed = true;
         work.complete_request();
     }
 

@@ -122,7 +122,11 @@ impl<'a> ProgressThread<'a> {
                 if !attention.is_polled() || !polling {
                     attention.set(Mode::Awake);
                 }
-                let one_sided = self.serve(polling);
+                let one_sided = match (polling, kicked) {
+                    (false, _) => self.serve(),
+                    (true, true) => self.pass().one_sided,
+                    (true, false) => self.pass_unless_polled(),
+                };
                 self.distrust = if one_sided && kicked { DISTRUST } else { self.distrust.saturating_sub(1) };
                 dozing = polling && (self.distrust == 0 || !one_sided);
             }
@@ -173,18 +177,18 @@ impl<'a> ProgressThread<'a> {
         self.core.pump.lock().pass(&self.core.roster, Effort::default())
     }
 
-    /// Serves the channels: once if the program is `polling`, else until they stay empty or it starts to.
+    /// A poller that holds the pump is doing the work already. Returns whether there were one-sided requests.
+    fn pass_unless_polled(&self) -> bool {
+        let _working = self.registration.work();
+        self.core
+            .pump
+            .try_lock()
+            .is_some_and(|mut pump| pump.pass(&self.core.roster, Effort::default()).one_sided)
+    }
+
+    /// Serves the channels until they stay empty or the program starts to poll.
     /// Returns whether there were one-sided requests.
-    fn serve(&mut self, polling: bool) -> bool {
-        if polling {
-            let _working = self.registration.work();
-            // A poller that holds the pump is doing this already.
-            return self
-                .core
-                .pump
-                .try_lock()
-                .is_some_and(|mut pump| pump.pass(&self.core.roster, Effort::default()).one_sided);
-        }
+    fn serve(&mut self) -> bool {
         let (mut one_sided, mut weight, mut idle_since) = (false, 0, None);
         let start = Instant::now();
         loop {

@@ -2,8 +2,6 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
 
 use ghostnic_host::lock::Lock;
 use ghostnic_host::ring::Corrupt;
@@ -34,39 +32,20 @@ pub struct Effort {
     pub holding: bool,
 }
 
-/// All of a member's queue pairs.
-#[derive(Default)]
-pub struct Directory {
-    by_number: Lock<HashMap<u32, LocalPair>>,
-    removals: AtomicU64,
-}
-
-impl Directory {
-    pub fn insert(&self, number: u32, pair: LocalPair) {
-        self.by_number.lock().insert(number, pair);
-    }
-
-    pub fn remove(&self, number: u32) -> Option<LocalPair> {
-        let pair = self.by_number.lock().remove(&number);
-        self.removals.fetch_add(1, Release);
-        pair
-    }
-}
+/// All of a member's queue pairs, by number.
+pub type Directory = Lock<HashMap<u32, LocalPair>>;
 
 /// Finds queue pairs, usually without the directory's lock.
 pub struct Pairs {
     directory: Arc<Directory>,
     cache: Box<[Option<(u32, LocalPair)>; CACHED_PAIRS]>,
-    removals_seen: u64,
 }
 
 impl Pairs {
     #[inline(always)]
     pub fn get(&mut self, number: u32) -> Option<&Pair<LocalEndpoint>> {
         let place = number as usize % CACHED_PAIRS;
-        if self.removals_seen != self.directory.removals.load(Acquire)
-            || self.cache[place].as_ref().is_none_or(|(cached, _)| *cached != number)
-        {
+        if self.cache[place].as_ref().is_none_or(|(cached, _)| *cached != number) {
             self.refill(place, number);
         }
         self.cache[place].as_ref().map(|(_, pair)| &**pair)
@@ -74,12 +53,13 @@ impl Pairs {
 
     #[cold]
     fn refill(&mut self, place: usize, number: u32) {
-        let removals = self.directory.removals.load(Acquire);
-        if std::mem::replace(&mut self.removals_seen, removals) != removals {
-            self.cache.fill(None);
-        }
-        let pair = self.directory.by_number.lock().get(&number).cloned();
+        let pair = self.directory.lock().get(&number).cloned();
         self.cache[place] = pair.map(|pair| (number, pair));
+    }
+
+    pub fn remove(&mut self, number: u32) -> Option<LocalPair> {
+        self.cache[number as usize % CACHED_PAIRS] = None;
+        self.directory.lock().remove(&number)
     }
 
     /// Runs `news` on a queue pair, unless it has moved on from `attempt`.
@@ -134,7 +114,7 @@ pub struct Pump {
 
 impl Pump {
     pub fn new(directory: Arc<Directory>) -> Self {
-        let pairs = Pairs { directory, cache: Box::new([const { None }; _]), removals_seen: 0 };
+        let pairs = Pairs { directory, cache: Box::new([const { None }; _]) };
         Self { sessions: Vec::new(), roster_seen: 0, pairs }
     }
 
@@ -180,11 +160,5 @@ impl Pump {
         for attempt in peer.outbound.get().map(|outbound| outbound.close()).unwrap_or_default() {
             self.pairs.with(attempt, |endpoint, work| endpoint.on_closed(work));
         }
-    }
-
-    /// Lets go of the queue pairs, which hold the member alive.
-    pub fn close(&mut self) {
-        self.sessions.clear();
-        self.pairs.cache.fill(None);
     }
 }

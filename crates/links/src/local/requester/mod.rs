@@ -272,6 +272,10 @@ impl LocalEndpoint {
                 .go_direct(work, request)
                 .map(|outcome| outcome.map_or_else(Step::Failed, |()| Step::Done));
         }
+        if request.length as usize >= LARGE && !self.has_completed {
+            // The responder opens direct access only once it has taken a first message.
+            return Some(Step::Pause(Pause::ForEarlier));
+        }
         // Waiting lets a stream return to direct copies. Behind a send, the ring is sooner for a small request.
         let worth_waiting = self.requester.after_two_sided <= oldest || request.length as usize >= LARGE;
         (worth_waiting && self.route.as_mut()?.plan(self.needed_terms, request).is_some())
