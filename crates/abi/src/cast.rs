@@ -115,6 +115,25 @@ pub unsafe fn hidden<'a, H: Handle>(handle: *mut H) -> Result<&'a H::Hidden> {
     if unsafe { (*handle.cast::<Object<H>>()).birth }.is_inherited() { Err(INHERITED) } else { Ok(hidden) }
 }
 
+/// What is behind a handle that the program may leave out.
+///
+/// # Safety
+/// As for [`hidden`].
+pub unsafe fn optional<'a, H: Handle>(handle: *mut H) -> Result<Option<&'a H::Hidden>> {
+    // SAFETY: by the caller's promise.
+    (!handle.is_null()).then(|| unsafe { hidden(handle) }).transpose()
+}
+
+/// # Safety
+/// As for [`hidden`], and no other call uses the handle during `'a`.
+pub unsafe fn hidden_mut<'a, H: Handle>(handle: *mut H) -> Result<&'a mut H::Hidden> {
+    // SAFETY: by the caller's promise, and a handle that `hidden` accepts starts an `Object<H>`.
+    unsafe {
+        hidden(handle)?;
+        (*handle.cast::<Object<H>>()).hidden.as_mut().ok_or(Errno::INVALID)
+    }
+}
+
 /// # Safety
 /// As for [`hidden`].
 #[inline(always)]

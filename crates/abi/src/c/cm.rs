@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 
 use libc::{sockaddr, sockaddr_storage, socklen_t};
 
-use super::{ibv_ah_attr, ibv_comp_channel, ibv_context, ibv_cq, ibv_gid, ibv_pd, ibv_qp, structs};
+use super::{ibv_ah_attr, ibv_comp_channel, ibv_context, ibv_cq, ibv_gid, ibv_pd, ibv_qp, ibv_srq, structs};
 
 structs! {
     struct rdma_event_channel {
@@ -70,7 +70,7 @@ structs! {
         send_cq: *mut ibv_cq,
         recv_cq_channel: *mut ibv_comp_channel,
         recv_cq: *mut ibv_cq,
-        srq: *mut c_void,
+        srq: *mut ibv_srq,
         pd: *mut ibv_pd,
         qp_type: u32,
     }

@@ -2,16 +2,20 @@
 
 use std::ffi::{c_int, c_void};
 
+use ghostnic_verbs::Sge;
 use libc::pthread_mutex_t;
 
 use super::{
-    ibv_cq, ibv_device, ibv_device_attr, ibv_device_attr_ex, ibv_port_attr, ibv_qp, ibv_recv_wr, ibv_send_wr,
-    ibv_wc, structs,
+    ibv_alloc_dm_attr, ibv_cq, ibv_device, ibv_device_attr, ibv_device_attr_ex, ibv_dm, ibv_mr, ibv_mw,
+    ibv_mw_bind, ibv_pd, ibv_port_attr, ibv_qp, ibv_qp_init_attr_ex, ibv_qp_open_attr, ibv_recv_wr,
+    ibv_send_wr, ibv_srq, ibv_srq_init_attr_ex, ibv_wc, ibv_xrcd, ibv_xrcd_init_attr, structs,
 };
 
 /// An operation that we leave null, which the inline functions report as EOPNOTSUPP.
 type Absent = usize;
 type Post<Request> = Option<unsafe extern "C" fn(*mut ibv_qp, *mut Request, *mut *mut Request) -> c_int>;
+type Make<Attr, Object> = Option<unsafe extern "C" fn(*mut ibv_context, *mut Attr) -> *mut Object>;
+type Destroy<Object> = Option<unsafe extern "C" fn(*mut Object) -> c_int>;
 type QueryDevice =
     unsafe extern "C" fn(*mut ibv_context, *const u32, *mut ibv_device_attr_ex, usize) -> c_int;
 
@@ -24,9 +28,9 @@ structs! {
         _compat_reg_mr: Absent,
         _compat_rereg_mr: Absent,
         _compat_dereg_mr: Absent,
-        alloc_mw: Absent,
-        bind_mw: Absent,
-        dealloc_mw: Absent,
+        alloc_mw: Option<unsafe extern "C" fn(*mut ibv_pd, u32) -> *mut ibv_mw>,
+        bind_mw: Option<unsafe extern "C" fn(*mut ibv_qp, *mut ibv_mw, *mut ibv_mw_bind) -> c_int>,
+        dealloc_mw: Destroy<ibv_mw>,
         _compat_create_cq: Absent,
         poll_cq: Option<unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int>,
         req_notify_cq: Option<unsafe extern "C" fn(*mut ibv_cq, c_int) -> c_int>,
@@ -37,7 +41,7 @@ structs! {
         _compat_modify_srq: Absent,
         _compat_query_srq: Absent,
         _compat_destroy_srq: Absent,
-        post_srq_recv: Absent,
+        post_srq_recv: Option<unsafe extern "C" fn(*mut ibv_srq, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> c_int>,
         _compat_create_qp: Absent,
         _compat_query_qp: Absent,
         _compat_modify_qp: Absent,
@@ -64,15 +68,15 @@ structs! {
     /// Grows at its front: a caller uses only the operations that lie within `sz` bytes of the end.
     struct verbs_context {
         query_port: Option<unsafe extern "C" fn(*mut ibv_context, u8, *mut ibv_port_attr, usize) -> c_int>,
-        advise_mr: Absent,
+        advise_mr: Option<unsafe extern "C" fn(*mut ibv_pd, u32, u32, *mut Sge, u32) -> c_int>,
         alloc_null_mr: Absent,
         read_counters: Absent,
         attach_counters_point_flow: Absent,
         create_counters: Absent,
         destroy_counters: Absent,
-        reg_dm_mr: Absent,
-        alloc_dm: Absent,
-        free_dm: Absent,
+        reg_dm_mr: Option<unsafe extern "C" fn(*mut ibv_pd, *mut ibv_dm, u64, usize, u32) -> *mut ibv_mr>,
+        alloc_dm: Make<ibv_alloc_dm_attr, ibv_dm>,
+        free_dm: Destroy<ibv_dm>,
         modify_flow_action_esp: Absent,
         destroy_flow_action: Absent,
         create_flow_action_esp: Absent,
@@ -95,12 +99,12 @@ structs! {
         ABI_placeholder2: Absent,
         ibv_create_flow: Absent,
         ABI_placeholder1: Absent,
-        open_qp: Absent,
-        create_qp_ex: Absent,
-        get_srq_num: Absent,
-        create_srq_ex: Absent,
-        open_xrcd: Absent,
-        close_xrcd: Absent,
+        open_qp: Make<ibv_qp_open_attr, ibv_qp>,
+        create_qp_ex: Make<ibv_qp_init_attr_ex, ibv_qp>,
+        get_srq_num: Option<unsafe extern "C" fn(*mut ibv_srq, *mut u32) -> c_int>,
+        create_srq_ex: Make<ibv_srq_init_attr_ex, ibv_srq>,
+        open_xrcd: Make<ibv_xrcd_init_attr, ibv_xrcd>,
+        close_xrcd: Destroy<ibv_xrcd>,
         _ABI_placeholder3: u64,
         sz: usize,
         context: ibv_context,

@@ -96,11 +96,17 @@ structs! {
         port_cap_flags2: u16,
     }
 
+    struct ibv_odp_caps {
+        general_caps: u64,
+        /// For RC, UC and UD.
+        per_transport_caps: [u32; 3],
+    }
+
     /// The fields that are not spelled out describe what the device lacks, and stay zero.
     struct ibv_device_attr_ex {
         orig_attr: ibv_device_attr,
         comp_mask: u32,
-        odp_caps: [u64; 3],
+        odp_caps: ibv_odp_caps,
         completion_timestamp_mask: u64,
         hca_core_clock: u64,
         device_cap_flags_ex: u64,

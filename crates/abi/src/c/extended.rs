@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::{ibv_cq, ibv_pd, ibv_qp_cap, structs};
+use super::{ibv_cq, ibv_pd, ibv_qp_cap, ibv_srq, ibv_xrcd, structs};
 
 structs! {
     /// It starts as an `ibv_qp_init_attr` does.
@@ -10,19 +10,27 @@ structs! {
         qp_context: *mut c_void,
         send_cq: *mut ibv_cq,
         recv_cq: *mut ibv_cq,
-        srq: *mut c_void,
+        srq: *mut ibv_srq,
         cap: ibv_qp_cap,
         qp_type: u32,
         sq_sig_all: c_int,
         comp_mask: u32,
         pd: *mut ibv_pd,
-        xrcd: *mut c_void,
+        xrcd: *mut ibv_xrcd,
         create_flags: u32,
         max_tso_header: u16,
         rwq_ind_tbl: *mut c_void,
         rx_hash_conf: [u64; 3],
         source_qpn: u32,
         send_ops_flags: u64,
+    }
+
+    struct ibv_qp_open_attr {
+        comp_mask: u32,
+        qp_num: u32,
+        xrcd: *mut ibv_xrcd,
+        qp_context: *mut c_void,
+        qp_type: u32,
     }
 
     struct ibv_srq_attr {
@@ -43,7 +51,7 @@ structs! {
         comp_mask: u32,
         srq_type: u32,
         pd: *mut ibv_pd,
-        xrcd: *mut c_void,
+        xrcd: *mut ibv_xrcd,
         cq: *mut ibv_cq,
         tm_cap: [u32; 2],
     }

@@ -4,11 +4,11 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use ghostnic_verbs::{
-    Access, AttributeMask, CompletionFlags, CompletionOpcode, EventKind, LinkLayer, Mtu, Opcode, SendFlags,
-    Sge, State, Status, Transport,
+    Access, AttributeMask, CompletionFlags, CompletionOpcode, EventKind, LinkLayer, Migration, Mtu, Opcode,
+    SendFlags, Sge, State, Status, Transport, WindowKind,
 };
 
-use super::{cm, constants, context, device, extended, objects, work};
+use super::{cm, constants, context, device, extended, marshalled, objects, work};
 
 pub struct Layout {
     pub c_type: &'static str,
@@ -20,7 +20,7 @@ pub struct Layout {
 
 /// Compiles assertions that each C expression has its value, and returns the compiler's complaints.
 fn disagreements(facts: impl IntoIterator<Item = (String, i64)>) -> String {
-    let mut source = String::from("#include <rdma/rdma_cma.h>\n");
+    let mut source = String::from("#include <rdma/rdma_cma.h>\n#include <rdma/ib_user_sa.h>\n");
     for (expression, value) in facts {
         source += &format!("_Static_assert(({expression}) == {value}, \"{expression} is not {value}\");\n");
     }
@@ -45,8 +45,15 @@ fn assert_in_c(facts: impl IntoIterator<Item = (String, i64)>) {
 #[test]
 fn structs_match_the_headers() {
     let mut facts = Vec::new();
-    let layouts =
-        [cm::LAYOUTS, extended::LAYOUTS, context::LAYOUTS, device::LAYOUTS, objects::LAYOUTS, work::LAYOUTS];
+    let layouts = [
+        cm::LAYOUTS,
+        extended::LAYOUTS,
+        context::LAYOUTS,
+        device::LAYOUTS,
+        marshalled::LAYOUTS,
+        objects::LAYOUTS,
+        work::LAYOUTS,
+    ];
     for &Layout { c_type, size, alignment, fields } in layouts.into_iter().flatten() {
         // These are declared in part, or grow with rdma-core and are passed with their size.
         if !["struct ibv_send_wr", "struct ibv_port_attr"].contains(&c_type) {
@@ -132,6 +139,26 @@ fn the_values_of_the_verbs_match_the_headers() {
         ("IBV_QPT_RC", Transport::Reliable as i64),
         ("IBV_QPT_UC", Transport::Unreliable as i64),
         ("IBV_QPT_UD", Transport::Datagram as i64),
+        ("IBV_QPT_XRC_SEND", Transport::XrcSend as i64),
+        ("IBV_QPT_XRC_RECV", Transport::XrcReceive as i64),
+        ("IBV_MW_TYPE_1", WindowKind::Domain as i64),
+        ("IBV_MW_TYPE_2", WindowKind::QueuePair as i64),
+        ("IBV_MIG_MIGRATED", Migration::Migrated as i64),
+        ("IBV_MIG_REARM", Migration::Rearm as i64),
+        ("IBV_MIG_ARMED", Migration::Armed as i64),
+        ("IBV_WR_LOCAL_INV", Opcode::LocalInvalidate as i64),
+        ("IBV_WR_BIND_MW", Opcode::BindWindow as i64),
+        ("IBV_WR_SEND_WITH_INV", Opcode::SendWithInvalidate as i64),
+        ("IBV_WR_ATOMIC_WRITE", Opcode::AtomicWrite as i64),
+        ("IBV_WC_BIND_MW", CompletionOpcode::BindWindow as i64),
+        ("IBV_WC_LOCAL_INV", CompletionOpcode::LocalInvalidate as i64),
+        ("IBV_WC_ATOMIC_WRITE", CompletionOpcode::AtomicWrite as i64),
+        ("IBV_WC_MW_BIND_ERR", Status::WindowBind as i64),
+        ("IBV_EVENT_SQ_DRAINED", EventKind::SendQueueDrained as i64),
+        ("IBV_EVENT_PATH_MIG", EventKind::PathMigrated as i64),
+        ("IBV_EVENT_SRQ_LIMIT_REACHED", EventKind::SharedQueueLimit as i64),
+        ("IBV_EVENT_QP_LAST_WQE_REACHED", EventKind::LastReceiveReached as i64),
+        ("IBV_WC_WITH_INV", CompletionFlags::INVALIDATED.bits().into()),
         ("sizeof(struct ibv_sge)", size_of::<Sge>() as i64),
         ("offsetof(struct ibv_sge, length)", std::mem::offset_of!(Sge, length) as i64),
         ("offsetof(struct ibv_sge, lkey)", std::mem::offset_of!(Sge, key) as i64),

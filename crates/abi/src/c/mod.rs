@@ -12,6 +12,7 @@ mod device;
 mod extended;
 #[cfg(test)]
 mod layout_tests;
+mod marshalled;
 mod objects;
 mod work;
 
@@ -20,6 +21,7 @@ pub use constants::*;
 pub use context::*;
 pub use device::*;
 pub use extended::*;
+pub use marshalled::*;
 pub use objects::*;
 pub use work::*;
 

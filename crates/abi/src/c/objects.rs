@@ -22,6 +22,42 @@ structs! {
         rkey: u32,
     }
 
+    struct ibv_mw {
+        context: *mut ibv_context,
+        pd: *mut ibv_pd,
+        rkey: u32,
+        handle: u32,
+        r#type: u32,
+    }
+
+    struct ibv_dm {
+        context: *mut ibv_context,
+        memcpy_to_dm: Option<unsafe extern "C" fn(*mut ibv_dm, u64, *const c_void, usize) -> c_int>,
+        memcpy_from_dm: Option<unsafe extern "C" fn(*mut c_void, *mut ibv_dm, u64, usize) -> c_int>,
+        comp_mask: u32,
+        handle: u32,
+    }
+
+    struct ibv_alloc_dm_attr {
+        length: usize,
+        log_align_req: u32,
+        comp_mask: u32,
+    }
+
+    struct ibv_xrcd {
+        context: *mut ibv_context,
+    }
+
+    struct ibv_srq {
+        context: *mut ibv_context,
+        srq_context: *mut c_void,
+        pd: *mut ibv_pd,
+        handle: u32,
+        mutex: pthread_mutex_t,
+        cond: pthread_cond_t,
+        events_completed: u32,
+    }
+
     struct ibv_comp_channel {
         context: *mut ibv_context,
         fd: c_int,
@@ -52,7 +88,7 @@ structs! {
         pd: *mut ibv_pd,
         send_cq: *mut ibv_cq,
         recv_cq: *mut ibv_cq,
-        srq: *mut c_void,
+        srq: *mut ibv_srq,
         handle: u32,
         qp_num: u32,
         state: u32,
@@ -101,7 +137,7 @@ structs! {
         qp_context: *mut c_void,
         send_cq: *mut ibv_cq,
         recv_cq: *mut ibv_cq,
-        srq: *mut c_void,
+        srq: *mut ibv_srq,
         cap: ibv_qp_cap,
         qp_type: u32,
         sq_sig_all: c_int,

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use ghostnic_verbs::Sge;
 
-use super::{ibv_ah, structs};
+use super::{ibv_ah, ibv_mr, ibv_mw, structs};
 
 structs! {
     struct ibv_recv_wr {
@@ -24,6 +24,40 @@ structs! {
         send_flags: u32,
         imm_data: u32,
         wr: send_target,
+    }
+
+    /// The whole, whose last fields are read only when the transport or the opcode says that they are there.
+    struct long_send_wr = "struct ibv_send_wr" {
+        wr_id: u64,
+        next: *mut ibv_send_wr,
+        sg_list: *mut Sge,
+        num_sge: c_int,
+        opcode: u32,
+        send_flags: u32,
+        imm_data: u32,
+        wr: send_target,
+        /// Its only member is `xrc.remote_srqn`.
+        qp_type: u32,
+        bind_mw: bind_target,
+    }
+
+    struct bind_target = "__typeof__(((struct ibv_send_wr *)0)->bind_mw)" {
+        mw: *mut ibv_mw,
+        rkey: u32,
+        bind_info: ibv_mw_bind_info,
+    }
+
+    struct ibv_mw_bind_info {
+        mr: *mut ibv_mr,
+        addr: u64,
+        length: u64,
+        mw_access_flags: u32,
+    }
+
+    struct ibv_mw_bind {
+        wr_id: u64,
+        send_flags: u32,
+        bind_info: ibv_mw_bind_info,
     }
 
     struct rdma_target = "__typeof__(((struct ibv_send_wr *)0)->wr.rdma)" {

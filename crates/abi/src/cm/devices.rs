@@ -1,13 +1,13 @@
 //! The context that all ids share.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::ptr;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use ghostnic_cm::Manager;
 
 use super::made;
-use crate::c::{ibv_context, ibv_pd};
+use crate::c::{ibv_context, ibv_pd, ibv_xrcd};
 use crate::cast;
 use crate::guard::{self, Result};
 use crate::per_process::PerProcess;
@@ -22,7 +22,7 @@ pub struct Shared {
     /// For programs that give none.
     pub domain: *mut ibv_pd,
     /// Likewise, and null until it is needed.
-    pub xrc_domain: Mutex<*mut c_void>,
+    pub xrc_domain: Mutex<*mut ibv_xrcd>,
 }
 
 // SAFETY: the pointers are handles of the verbs, which any thread may use.

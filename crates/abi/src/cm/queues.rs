@@ -1,6 +1,6 @@
 //! The queue pair, shared receive queue and completion queues of an id, made through the library's own verbs.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::io;
 use std::mem::offset_of;
 use std::ptr;
@@ -13,7 +13,7 @@ use super::devices::Shared;
 use super::made;
 use crate::c::{
     self, ibv_ah_attr, ibv_comp_channel, ibv_context, ibv_cq, ibv_pd, ibv_qp, ibv_qp_attr, ibv_qp_init_attr,
-    ibv_qp_init_attr_ex, ibv_srq_init_attr, ibv_srq_init_attr_ex, ibv_xrcd_init_attr, rdma_cm_id,
+    ibv_qp_init_attr_ex, ibv_srq_init_attr, ibv_srq_init_attr_ex, ibv_xrcd, ibv_xrcd_init_attr, rdma_cm_id,
     verbs_context,
 };
 use crate::cast;
@@ -94,7 +94,7 @@ unsafe fn make_extended<A, T>(context: *mut ibv_context, offset: usize, attr: *m
 }
 
 /// The XRC domain of programs that give none.
-fn default_xrc_domain() -> Result<*mut c_void> {
+fn default_xrc_domain() -> Result<*mut ibv_xrcd> {
     let shared = Shared::get()?;
     let mut domain = shared.xrc_domain.lock().unwrap_or_else(PoisonError::into_inner);
     if domain.is_null() {

@@ -2,7 +2,7 @@
 
 use super::export;
 use crate::verbs::{address, channel, context, cq, device, events, memory, multicast, qp, query, srq};
-use crate::{files, names, rates, unsupported};
+use crate::{files, marshal, names, rates, unsupported};
 
 export!("@@IBVERBS_1.0":
     ibv_create_comp_channel => channel::create,
@@ -11,9 +11,9 @@ export!("@@IBVERBS_1.0":
     ibv_read_sysfs_file => files::read,
     ibv_rate_to_mult => rates::to_multiple,
     mult_to_ibv_rate => rates::from_multiple,
-    ibv_copy_path_rec_from_kern => unsupported::nothing,
-    ibv_copy_path_rec_to_kern => unsupported::nothing,
-    ibv_copy_qp_attr_from_kern => unsupported::nothing,
+    ibv_copy_path_rec_from_kern => marshal::record_from_kernel,
+    ibv_copy_path_rec_to_kern => marshal::record_to_kernel,
+    ibv_copy_qp_attr_from_kern => marshal::attributes_from_kernel,
 );
 export!("@@IBVERBS_1.1":
     ibv_create_ah => address::create,
@@ -54,14 +54,14 @@ export!("@@IBVERBS_1.1":
     ibv_rate_to_mbps => rates::to_mbps,
     mbps_to_ibv_rate => rates::from_mbps,
     ibv_attach_mcast => multicast::attach,
-    ibv_copy_ah_attr_from_kern => unsupported::nothing,
+    ibv_copy_ah_attr_from_kern => marshal::path_from_kernel,
     ibv_create_srq => srq::create,
     ibv_destroy_srq => srq::destroy,
     ibv_detach_mcast => multicast::detach,
-    ibv_modify_srq => unsupported::errno,
-    ibv_query_srq => unsupported::errno,
-    ibv_rereg_mr => unsupported::minus_one,
-    ibv_resize_cq => unsupported::errno,
+    ibv_modify_srq => srq::modify,
+    ibv_query_srq => srq::query,
+    ibv_rereg_mr => memory::reregister,
+    ibv_resize_cq => cq::resize,
     ibv_resolve_eth_l2_from_gid => unsupported::minus_errno,
 );
 export!("@@IBVERBS_1.5": ibv_get_pkey_index => query::pkey_index);

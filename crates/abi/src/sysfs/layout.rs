@@ -5,8 +5,8 @@ use std::path::Path;
 use ghostnic_verbs::{Description, LinkLayer, Port};
 
 use super::tree::Tree;
+use crate::port::{self, GIGABITS, PHYSICAL_STATE, SPEED, STATE, WIDTH};
 use crate::verbs::device::CHARACTER_DEVICE;
-use crate::verbs::query::PORT_CAPABILITIES;
 
 /// What the tree has in `/sys/class`.
 pub const CLASSES: [&str; 2] = ["infiniband", "infiniband_verbs"];
@@ -59,15 +59,15 @@ fn add_port(tree: &mut Tree, directory: &Path, port: &Port) {
     let (link_layer, gid_type) = match port.link_layer {
         LinkLayer::InfiniBand => ("InfiniBand", "IB/RoCE v1"),
     };
-    tree.file(directory.join("state"), "4: ACTIVE");
-    tree.file(directory.join("phys_state"), "5: LinkUp");
-    tree.file(directory.join("rate"), "100 Gb/sec (4X EDR)");
-    tree.file(directory.join("cap_mask"), format_args!("{PORT_CAPABILITIES:#010x}"));
+    tree.file(directory.join("state"), format_args!("{}: {}", STATE.code, STATE.name));
+    tree.file(directory.join("phys_state"), format_args!("{}: {}", PHYSICAL_STATE.code, PHYSICAL_STATE.name));
+    tree.file(directory.join("rate"), format_args!("{GIGABITS} Gb/sec ({} {})", WIDTH.name, SPEED.name));
+    tree.file(directory.join("cap_mask"), format_args!("{:#010x}", port::CAPABILITIES));
     tree.file(directory.join("link_layer"), link_layer);
     tree.file(directory.join("lid"), format_args!("{:#x}", port.lid));
-    tree.file(directory.join("lid_mask_count"), 0);
+    tree.file(directory.join("lid_mask_count"), port::LID_MASK_COUNT);
     tree.file(directory.join("sm_lid"), format_args!("{:#x}", port.manager_lid));
-    tree.file(directory.join("sm_sl"), 0);
+    tree.file(directory.join("sm_sl"), port::MANAGER_SERVICE_LEVEL);
     for (index, gid) in port.gids.iter().enumerate() {
         tree.file(directory.join(format!("gids/{index}")), groups(&gid.0));
         tree.file(directory.join(format!("gid_attrs/types/{index}")), gid_type);

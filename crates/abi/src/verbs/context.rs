@@ -3,10 +3,10 @@
 use std::ffi::c_int;
 use std::os::fd::{AsFd, AsRawFd};
 
-use ghostnic_verbs::{Context, Description};
+use ghostnic_verbs::{Context, Description, Device};
 
 use super::device::Listed;
-use super::{cq, post, query};
+use super::{cq, device_memory, memory, post, qp, query, srq, window, xrc};
 use crate::c::{ibv_context, ibv_context_ops, ibv_device, verbs_context};
 use crate::cast::{self, Children, Handle};
 use crate::guard::{self, Result};
@@ -36,15 +36,26 @@ impl OpenContext {
 
 /// # Safety
 /// `context` is null, or stays open during `'a`.
+pub unsafe fn device<'a>(context: *mut ibv_context) -> Result<&'a Device> {
+    // SAFETY: by the caller's promise.
+    Ok(unsafe { cast::hidden_even_if_inherited(cast::extended(context)) }?.verbs.device())
+}
+
+/// # Safety
+/// As for [`device`].
 pub unsafe fn description<'a>(context: *mut ibv_context) -> Result<&'a Description> {
     // SAFETY: by the caller's promise.
-    Ok(unsafe { cast::hidden_even_if_inherited(cast::extended(context)) }?.verbs.device().description())
+    unsafe { device(context) }.map(Device::description)
 }
 
 fn visible(device: *mut ibv_device, verbs: &Context) -> Result<verbs_context> {
     let ops = ibv_context_ops {
         _compat_query_device: Some(query::device),
         _compat_query_port: Some(query::port_as_of_old),
+        alloc_mw: Some(window::alloc),
+        bind_mw: Some(window::bind),
+        dealloc_mw: Some(window::dealloc),
+        post_srq_recv: Some(post::receive_shared),
         poll_cq: Some(cq::poll),
         req_notify_cq: Some(cq::arm),
         post_send: Some(post::send),
@@ -64,6 +75,16 @@ fn visible(device: *mut ibv_device, verbs: &Context) -> Result<verbs_context> {
     Ok(verbs_context {
         query_port: Some(query::port),
         query_device_ex: Some(query::device_extended),
+        advise_mr: Some(memory::advise),
+        alloc_dm: Some(device_memory::alloc),
+        free_dm: Some(device_memory::free),
+        reg_dm_mr: Some(device_memory::register),
+        create_qp_ex: Some(qp::create_extended),
+        create_srq_ex: Some(srq::create_extended),
+        get_srq_num: Some(srq::number),
+        open_xrcd: Some(xrc::open_domain),
+        close_xrcd: Some(xrc::close_domain),
+        open_qp: Some(xrc::open_target),
         sz: size_of::<verbs_context>(),
         context,
         ..verbs_context::default()

@@ -60,6 +60,16 @@ pub unsafe extern "C" fn create(
     })
 }
 
+pub unsafe extern "C" fn resize(cq: *mut ibv_cq, capacity: c_int) -> c_int {
+    // SAFETY: by the call's contract.
+    guard::or_errno(|| unsafe {
+        let queue = cast::hidden(cq)?;
+        queue.resize(cast::number(capacity)?)?;
+        (*cq).cqe = cast::number(queue.capacity())?;
+        Ok(())
+    })
+}
+
 pub unsafe extern "C" fn destroy(cq: *mut ibv_cq) -> c_int {
     // SAFETY: by the call's contract.
     guard::or_errno(|| unsafe { cast::destroy(cq, |queue| Ok(queue.retire()?)) })

@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, AsRawFd};
 use ghostnic_verbs::EventKind;
 
 use super::context::OpenContext;
-use super::wait;
-use crate::c::{ibv_async_event, ibv_context, ibv_cq, ibv_qp};
+use super::{qp, wait};
+use crate::c::{ibv_async_event, ibv_context, ibv_cq, ibv_qp, ibv_srq};
 use crate::{cast, guard};
 
 pub unsafe extern "C-unwind" fn get(context: *mut ibv_context, out: *mut ibv_async_event) -> c_int {
@@ -43,9 +43,13 @@ pub unsafe extern "C" fn acknowledge(event: *const ibv_async_event) {
                 | EventKind::LastReceiveReached,
             ) => {
                 // SAFETY: `get` gave these kinds a queue pair, which lives until the event is acknowledged.
-                unsafe { cast::hidden(element as *mut ibv_qp) }?.verbs.acknowledge_async_event();
+                unsafe { qp::pair(element as *mut ibv_qp) }?.verbs.acknowledge_async_event();
             }
-            Some(EventKind::SharedQueueLimit) | None => {}
+            Some(EventKind::SharedQueueLimit) => {
+                // SAFETY: `get` gave this kind a shared queue, which lives until the event is acknowledged.
+                unsafe { cast::hidden(element as *mut ibv_srq) }?.queue().acknowledge_async_event();
+            }
+            None => {}
         }
         Ok(())
     });

@@ -2,12 +2,12 @@
 
 use std::ffi::{c_int, c_void};
 
-use ghostnic_verbs::{Access, MemoryRegion, ProtectionDomain};
+use ghostnic_verbs::{Access, MemoryRegion, ProtectionDomain, Sge};
 
 use super::context::OpenContext;
-use crate::c::{IBV_FORK_UNNEEDED, ibv_context, ibv_mr, ibv_pd};
+use crate::c::{self, IBV_FORK_UNNEEDED, ibv_context, ibv_mr, ibv_pd};
 use crate::cast::{self, Handle};
-use crate::guard::{self, Result};
+use crate::guard::{self, Errno, Result};
 
 impl Handle for ibv_pd {
     type Hidden = ProtectionDomain;
@@ -75,7 +75,71 @@ pub unsafe extern "C" fn register_at(
 
 pub unsafe extern "C" fn deregister(mr: *mut ibv_mr) -> c_int {
     // SAFETY: by the call's contract.
-    guard::or_errno(|| unsafe { cast::destroy(mr, |_| Ok(())) })
+    guard::or_errno(|| unsafe { cast::destroy(mr, |region| Ok(region.retire()?)) })
+}
+
+/// Tells the arguments that rdma-core refuses by itself from a change that the device refuses.
+pub unsafe extern "C" fn reregister(
+    mr: *mut ibv_mr,
+    flags: u32,
+    pd: *mut ibv_pd,
+    addr: *mut c_void,
+    length: usize,
+    access: u32,
+) -> c_int {
+    let [new_memory, new_domain, new_access] =
+        [c::IBV_REREG_MR_CHANGE_TRANSLATION, c::IBV_REREG_MR_CHANGE_PD, c::IBV_REREG_MR_CHANGE_ACCESS]
+            .map(|flag| flags & flag != 0);
+    if mr.is_null()
+        || flags & !c::IBV_REREG_MR_FLAGS_SUPPORTED != 0
+        || new_memory && (addr.is_null() || length == 0)
+        || !new_access && access != 0
+    {
+        Errno::INVALID.set();
+        return c::IBV_REREG_MR_ERR_INPUT;
+    }
+    // SAFETY: by the call's contract, the program lends the device the new memory, and leaves the handle alone.
+    guard::or(c::IBV_REREG_MR_ERR_CMD, || unsafe {
+        if flags == 0 {
+            return Err(Errno::INVALID);
+        }
+        cast::hidden_mut(mr)?.reregister(
+            new_domain.then(|| cast::hidden(pd)).transpose()?,
+            new_memory.then_some((addr as usize, length)),
+            new_access.then_some(Access::from_bits_retain(access)),
+        )?;
+        if new_domain {
+            (*mr).pd = pd;
+        }
+        if new_memory {
+            ((*mr).addr, (*mr).length) = (addr, length);
+        }
+        Ok(0)
+    })
+}
+
+/// Always finishes before it returns, which is what the only flag asks for.
+pub unsafe extern "C" fn advise(
+    pd: *mut ibv_pd,
+    advice: u32,
+    flags: u32,
+    sges: *mut Sge,
+    count: u32,
+) -> c_int {
+    guard::or_errno(|| {
+        let (for_writing, fault) = match advice {
+            c::IBV_ADVISE_MR_ADVICE_PREFETCH => (false, true),
+            c::IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE => (true, true),
+            c::IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT => (false, false),
+            _ => return Err(Errno::UNSUPPORTED),
+        };
+        if flags & !c::IBV_ADVISE_MR_FLAG_FLUSH != 0 {
+            return Err(Errno::INVALID);
+        }
+        // SAFETY: by the call's contract.
+        let (domain, sges) = unsafe { (cast::hidden(pd)?, cast::slice(sges, count as usize)?) };
+        Ok(domain.prefetch(sges, for_writing, fault)?)
+    })
 }
 
 /// Succeeds with nothing to do: a fork leaves registered memory with the parent, and gives the child a copy.

@@ -1,14 +1,19 @@
-//! Multicast groups, which the device does not offer.
+//! Multicast groups.
 
 use std::ffi::c_int;
 
-use crate::c::{ibv_gid, ibv_qp};
-use crate::unsupported;
+use ghostnic_verbs::Gid;
 
-pub unsafe extern "C" fn attach(_: *mut ibv_qp, _: *const ibv_gid, _lid: u16) -> c_int {
-    unsupported::errno()
+use super::qp;
+use crate::c::{ibv_gid, ibv_qp};
+use crate::{cast, guard};
+
+pub unsafe extern "C" fn attach(qp: *mut ibv_qp, group: *const ibv_gid, lid: u16) -> c_int {
+    // SAFETY: by the call's contract.
+    guard::or_errno(|| unsafe { Ok(qp::pair(qp)?.verbs.attach(Gid(*cast::input(group.cast())?), lid)?) })
 }
 
-pub unsafe extern "C" fn detach(_: *mut ibv_qp, _: *const ibv_gid, _lid: u16) -> c_int {
-    unsupported::errno()
+pub unsafe extern "C" fn detach(qp: *mut ibv_qp, group: *const ibv_gid, lid: u16) -> c_int {
+    // SAFETY: by the call's contract.
+    guard::or_errno(|| unsafe { Ok(qp::pair(qp)?.verbs.detach(Gid(*cast::input(group.cast())?), lid)?) })
 }

@@ -4,21 +4,21 @@ use std::ffi::c_int;
 
 use ghostnic_verbs::{Destination, Opcode, Operation, SendFlags, SendRequest, Transport};
 
-use crate::c::{self, ibv_qp, ibv_recv_wr, ibv_send_wr};
+use super::{qp, window};
+use crate::c::{self, ibv_qp, ibv_recv_wr, ibv_send_wr, ibv_srq, long_send_wr};
 use crate::cast;
 use crate::guard::{self, Errno, Result};
 
 /// Posts each request of a chain with `post`, which returns the next. The first that fails is put in `bad`.
 ///
 /// # Safety
-/// The chain's requests are valid, and `bad` is null or writable.
+/// `bad` is null or writable.
 #[inline(always)]
-unsafe fn post_chain<R>(first: *mut R, bad: *mut *mut R, post: impl Fn(&R) -> Result<*mut R>) -> c_int {
+unsafe fn post_chain<R>(first: *mut R, bad: *mut *mut R, post: impl Fn(*mut R) -> Result<*mut R>) -> c_int {
     let mut current = first;
     let errno = guard::or_errno(|| {
-        // SAFETY: by the caller's promise.
-        while let Some(request) = unsafe { current.as_ref() } {
-            current = post(request)?;
+        while !current.is_null() {
+            current = post(current)?;
         }
         Ok(())
     });
@@ -29,28 +29,55 @@ unsafe fn post_chain<R>(first: *mut R, bad: *mut *mut R, post: impl Fn(&R) -> Re
     errno
 }
 
+/// Newer than the headers that the tests compile against.
+const IBV_WR_FLUSH: u32 = 14;
+
 #[cold]
 fn unknown_opcode(code: u32) -> Errno {
-    if (c::IBV_WR_LOCAL_INV..=c::IBV_WR_ATOMIC_WRITE).contains(&code) {
+    if [c::IBV_WR_TSO, c::IBV_WR_DRIVER1, IBV_WR_FLUSH].contains(&code) {
         Errno::UNSUPPORTED
     } else {
         Errno::INVALID
     }
 }
 
+/// A bind or an invalidation, neither of which has data.
+///
 /// # Safety
-/// The request's SGEs, and its address handle if it is a datagram, are null or valid during `'a`.
+/// The request is valid and has this opcode.
+#[cold]
+unsafe fn local_operation(wr: *const long_send_wr, opcode: Opcode) -> Result<Operation> {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        if opcode == Opcode::BindWindow {
+            let bind = (*wr).bind_mw;
+            window::binding(bind.mw, bind.rkey, &bind.bind_info)
+        } else {
+            Ok(Operation { opcode, immediate: (*wr).imm_data, ..Operation::default() })
+        }
+    }
+}
+
+/// # Safety
+/// The request is valid, and what it points to for its opcode and transport is null or valid during `'a`.
 #[inline(always)]
-unsafe fn send_request<'a>(wr: &ibv_send_wr, transport: Transport) -> Result<SendRequest<'a>> {
-    let opcode = Opcode::from_code(wr.opcode)
-        .filter(|_| wr.opcode < c::IBV_WR_LOCAL_INV)
-        .ok_or_else(|| unknown_opcode(wr.opcode))?;
+unsafe fn send_request<'a>(whole: *const long_send_wr, transport: Transport) -> Result<SendRequest<'a>> {
+    // SAFETY: by the caller's promise.
+    let wr = unsafe { &*whole.cast::<ibv_send_wr>() };
+    let opcode = Opcode::from_code(wr.opcode).ok_or_else(|| unknown_opcode(wr.opcode))?;
+    let flags = SendFlags::from_bits_truncate(wr.send_flags);
+    if opcode.is_local() {
+        // SAFETY: by the caller's promise.
+        let operation = unsafe { local_operation(whole, opcode) }?;
+        return Ok(SendRequest { id: wr.wr_id, operation, flags, ..SendRequest::default() });
+    }
     // SAFETY: the union holds only integers and a raw pointer, so it can be read as any of its members.
     let (rdma, atomic, ud) = unsafe { (wr.wr.rdma, wr.wr.atomic, wr.wr.ud) };
     let operation = Operation {
         opcode,
         immediate: wr.imm_data,
-        shared_queue: 0,
+        // SAFETY: a request for XRC has this field.
+        shared_queue: if transport == Transport::XrcSend { unsafe { (*whole).qp_type } } else { 0 },
         remote_key: if opcode.is_atomic() { atomic.rkey } else { rdma.rkey },
         remote_address: rdma.remote_addr,
         compare_add: atomic.compare_add,
@@ -66,7 +93,7 @@ unsafe fn send_request<'a>(wr: &ibv_send_wr, transport: Transport) -> Result<Sen
     Ok(SendRequest {
         id: wr.wr_id,
         operation,
-        flags: SendFlags::from_bits_truncate(wr.send_flags),
+        flags,
         // SAFETY: by the caller's promise.
         sges: unsafe { cast::slice(wr.sg_list, cast::number(wr.num_sge)?) }?,
         destination,
@@ -77,9 +104,9 @@ pub unsafe extern "C" fn send(qp: *mut ibv_qp, first: *mut ibv_send_wr, bad: *mu
     // SAFETY: by the call's contract, which also makes the data of an inline request readable.
     unsafe {
         post_chain(first, bad, |wr| {
-            let pair = cast::hidden(qp)?;
-            pair.verbs.post_send(&send_request(wr, pair.transport)?)?;
-            Ok(wr.next)
+            let pair = qp::pair(qp)?;
+            pair.verbs.post_send(&send_request(wr.cast(), pair.transport)?)?;
+            Ok((*wr).next)
         })
     }
 }
@@ -92,9 +119,25 @@ pub unsafe extern "C" fn receive(
     // SAFETY: by the call's contract.
     unsafe {
         post_chain(first, bad, |wr| {
-            cast::hidden(qp)?
+            let wr = &*wr;
+            qp::pair(qp)?
                 .verbs
                 .post_receive(wr.wr_id, cast::slice(wr.sg_list, cast::number(wr.num_sge)?)?)?;
+            Ok(wr.next)
+        })
+    }
+}
+
+pub unsafe extern "C" fn receive_shared(
+    srq: *mut ibv_srq,
+    first: *mut ibv_recv_wr,
+    bad: *mut *mut ibv_recv_wr,
+) -> c_int {
+    // SAFETY: by the call's contract.
+    unsafe {
+        post_chain(first, bad, |wr| {
+            let wr = &*wr;
+            cast::hidden(srq)?.queue().post(wr.wr_id, cast::slice(wr.sg_list, cast::number(wr.num_sge)?)?)?;
             Ok(wr.next)
         })
     }

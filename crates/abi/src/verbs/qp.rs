@@ -2,11 +2,16 @@
 
 use std::ffi::c_int;
 
-use ghostnic_verbs::{AttributeMask, ProtectionDomain, QueuePair, QueuePairSpec, State, Transport};
+use ghostnic_verbs::{
+    AttributeMask, Capacity, ProtectionDomain, QueuePair, QueuePairSpec, State, Transport, XrcTarget,
+};
 
 use super::memory::create_in;
-use super::qp_attributes;
-use crate::c::{self, ibv_pd, ibv_qp, ibv_qp_attr, ibv_qp_init_attr};
+use super::srq::Shared;
+use super::{qp_attributes, xrc};
+use crate::c::{
+    self, ibv_context, ibv_pd, ibv_qp, ibv_qp_attr, ibv_qp_cap, ibv_qp_init_attr, ibv_qp_init_attr_ex,
+};
 use crate::cast::{self, Handle};
 use crate::guard::{self, Errno, Result};
 
@@ -16,33 +21,51 @@ pub struct Pair {
     signal_all: bool,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost every post a load")]
+pub enum AnyPair {
+    Own(Pair),
+    /// An XRC receive queue pair, which has no queues.
+    Target(XrcTarget),
+}
+
 impl Handle for ibv_qp {
-    type Hidden = Pair;
+    type Hidden = AnyPair;
+}
+
+/// What is behind a handle, unless that is an XRC target.
+///
+/// # Safety
+/// `qp` is null, or stays alive during `'a`.
+#[inline(always)]
+pub unsafe fn pair<'a>(qp: *mut ibv_qp) -> Result<&'a Pair> {
+    // SAFETY: by the caller's promise.
+    if let AnyPair::Own(pair) = unsafe { cast::hidden(qp) }? { Ok(pair) } else { Err(Errno::INVALID) }
 }
 
 fn transport(code: u32) -> Result<Transport> {
     Transport::from_code(code).ok_or(match code {
-        c::IBV_QPT_RAW_PACKET | c::IBV_QPT_XRC_SEND | c::IBV_QPT_XRC_RECV | c::IBV_QPT_DRIVER => {
-            Errno::UNSUPPORTED
-        }
+        c::IBV_QPT_RAW_PACKET | c::IBV_QPT_DRIVER => Errno::UNSUPPORTED,
         _ => Errno::INVALID,
     })
 }
 
-pub unsafe extern "C" fn create(pd: *mut ibv_pd, init: *mut ibv_qp_init_attr) -> *mut ibv_qp {
+/// # Safety
+/// As for `ibv_create_qp`.
+unsafe fn create_own(pd: *mut ibv_pd, init: *mut ibv_qp_init_attr) -> Result<*mut ibv_qp> {
     let make = |domain: &ProtectionDomain, context, tag| {
-        // SAFETY: by the call's contract.
+        // SAFETY: by the caller's promise.
         let ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all } =
             *unsafe { cast::input(init) }?;
         let (transport, signal_all) = (transport(qp_type)?, sq_sig_all != 0);
-        if !srq.is_null() {
-            return Err(Errno::UNSUPPORTED);
-        }
-        // SAFETY: by the call's contract.
-        let (send_queue, receive_queue) = unsafe { (cast::hidden(send_cq)?, cast::hidden(recv_cq)?) };
+        // What only sends leaves these unset.
+        let (receives_to, receives_from) =
+            if transport == Transport::XrcSend { (send_cq, std::ptr::null_mut()) } else { (recv_cq, srq) };
+        // SAFETY: by the caller's promise.
+        let (send_queue, receive_queue, shared) =
+            unsafe { (cast::hidden(send_cq)?, cast::hidden(receives_to)?, cast::optional(receives_from)?) };
         let spec =
             QueuePairSpec { transport, send_queue, receive_queue, capacity: cap.into(), signal_all, tag };
-        let verbs = domain.create_queue_pair(&spec)?;
+        let verbs = domain.create_queue_pair_with(&spec, shared.map(Shared::basic).transpose()?)?;
         // SAFETY: `init` was just read, and the call's contract is to report there what was granted.
         unsafe { (*init).cap = verbs.capacity().into() };
         let visible = ibv_qp {
@@ -51,21 +74,49 @@ pub unsafe extern "C" fn create(pd: *mut ibv_pd, init: *mut ibv_qp_init_attr) ->
             pd,
             send_cq,
             recv_cq,
+            srq,
             handle: verbs.number(),
             qp_num: verbs.number(),
             state: State::Reset as u32,
             qp_type,
             ..ibv_qp::default()
         };
-        Ok((visible, Pair { verbs, transport, signal_all }))
+        Ok((visible, AnyPair::Own(Pair { verbs, transport, signal_all })))
     };
+    // SAFETY: by the caller's promise.
+    unsafe { create_in(pd, make) }
+}
+
+pub unsafe extern "C" fn create(pd: *mut ibv_pd, init: *mut ibv_qp_init_attr) -> *mut ibv_qp {
     // SAFETY: by the call's contract.
-    guard::or_null(|| unsafe { create_in(pd, make) })
+    guard::or_null(|| unsafe { create_own(pd, init) })
+}
+
+pub unsafe extern "C" fn create_extended(_: *mut ibv_context, init: *mut ibv_qp_init_attr_ex) -> *mut ibv_qp {
+    const KNOWN: u32 = c::IBV_QP_INIT_ATTR_PD | c::IBV_QP_INIT_ATTR_XRCD | c::IBV_QP_INIT_ATTR_CREATE_FLAGS;
+    // SAFETY: by the call's contract. The struct may be an older, shorter one, so it is read field by field.
+    guard::or_null(|| unsafe {
+        let ibv_qp_init_attr { qp_type, qp_context, .. } = *cast::input(init.cast())?;
+        let mask = (*init).comp_mask;
+        if mask & !KNOWN != 0 || mask & c::IBV_QP_INIT_ATTR_CREATE_FLAGS != 0 && (*init).create_flags != 0 {
+            return Err(Errno::UNSUPPORTED);
+        }
+        match transport(qp_type)? {
+            Transport::XrcReceive if mask & c::IBV_QP_INIT_ATTR_XRCD != 0 => {
+                xrc::target((*init).xrcd, None, qp_context).inspect(|_| (*init).cap = ibv_qp_cap::default())
+            }
+            _ if mask & c::IBV_QP_INIT_ATTR_PD != 0 => create_own((*init).pd, init.cast()),
+            _ => Err(Errno::INVALID),
+        }
+    })
 }
 
 pub unsafe extern "C" fn destroy(qp: *mut ibv_qp) -> c_int {
-    let retire = |pair: &Pair| {
-        pair.verbs.retire();
+    let retire = |any: &AnyPair| {
+        if let AnyPair::Own(pair) = any {
+            pair.verbs.check_detached()?;
+            pair.verbs.retire();
+        }
         Ok(())
     };
     // SAFETY: by the call's contract.
@@ -76,8 +127,12 @@ pub unsafe extern "C" fn modify(qp: *mut ibv_qp, attr: *const ibv_qp_attr, mask:
     guard::or_errno(|| {
         let mask = AttributeMask::from_bits_retain(mask);
         // SAFETY: by the call's contract.
-        let (pair, attr) = unsafe { (cast::hidden(qp)?, cast::input(attr)?) };
-        pair.verbs.modify(&qp_attributes::from_c(attr, mask)?, mask)?;
+        let (any, attr) = unsafe { (cast::hidden(qp)?, cast::input(attr)?) };
+        let new = qp_attributes::from_c(attr, mask)?;
+        match any {
+            AnyPair::Own(pair) => pair.verbs.modify(&new, mask),
+            AnyPair::Target(target) => target.modify(&new, mask),
+        }?;
         if mask.contains(AttributeMask::STATE) {
             // SAFETY: `hidden` has accepted the handle.
             unsafe { (*qp).state = attr.qp_state };
@@ -95,10 +150,13 @@ pub unsafe extern "C" fn query(
 ) -> c_int {
     guard::or_errno(|| {
         // SAFETY: by the call's contract.
-        let (pair, ibv_qp { qp_context, send_cq, recv_cq, srq, qp_type, .. }) =
+        let (any, ibv_qp { qp_context, send_cq, recv_cq, srq, qp_type, .. }) =
             unsafe { (cast::hidden(qp)?, *qp) };
-        let attr = qp_attributes::to_c(&pair.verbs.attributes(), pair.verbs.capacity());
-        let sq_sig_all = pair.signal_all.into();
+        let (attributes, capacity, sq_sig_all) = match any {
+            AnyPair::Own(pair) => (pair.verbs.attributes(), pair.verbs.capacity(), pair.signal_all.into()),
+            AnyPair::Target(target) => (target.attributes(), Capacity::default(), 0),
+        };
+        let attr = qp_attributes::to_c(&attributes, capacity);
         let init = ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap: attr.cap, qp_type, sq_sig_all };
         // SAFETY: by the call's contract.
         unsafe {

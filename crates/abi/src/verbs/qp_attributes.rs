@@ -1,6 +1,6 @@
 //! The attributes of a queue pair, to and from C.
 
-use ghostnic_verbs::{Access, AttributeMask, Attributes, Capacity, Mtu, State};
+use ghostnic_verbs::{Access, Alternate, AttributeMask, Attributes, Capacity, Migration, Mtu, State};
 
 use crate::c::{ibv_qp_attr, ibv_qp_cap};
 use crate::guard::{Errno, Result};
@@ -56,7 +56,18 @@ pub fn from_c(attr: &ibv_qp_attr, mask: AttributeMask) -> Result<Attributes> {
         min_rnr_timer: attr.min_rnr_timer,
         outgoing_reads: attr.max_rd_atomic,
         incoming_reads: attr.max_dest_rd_atomic,
-        ..Attributes::default()
+        alternate: Alternate {
+            path: (&attr.alt_ah_attr).into(),
+            pkey_index: attr.alt_pkey_index,
+            port: attr.alt_port_num,
+            timeout: attr.alt_timeout,
+        },
+        migration: if_named(
+            mask.contains(AttributeMask::PATH_MIG_STATE),
+            Migration::from_code(attr.path_mig_state),
+        )?,
+        notify_drained: attr.en_sqd_async_notify != 0,
+        draining: false,
     })
 }
 
@@ -80,6 +91,13 @@ pub fn to_c(attributes: &Attributes, capacity: Capacity) -> ibv_qp_attr {
         timeout: attributes.timeout,
         retry_cnt: attributes.retry_count,
         rnr_retry: attributes.rnr_retry,
-        ..ibv_qp_attr::default()
+        alt_ah_attr: attributes.alternate.path.into(),
+        alt_pkey_index: attributes.alternate.pkey_index,
+        alt_port_num: attributes.alternate.port,
+        alt_timeout: attributes.alternate.timeout,
+        path_mig_state: attributes.migration as u32,
+        en_sqd_async_notify: attributes.notify_drained.into(),
+        sq_draining: attributes.draining.into(),
+        rate_limit: 0,
     }
 }

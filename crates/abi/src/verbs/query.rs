@@ -3,21 +3,37 @@
 use std::ffi::c_int;
 use std::mem::offset_of;
 
-use ghostnic_verbs::{Description, Port};
+use ghostnic_verbs::{Description, Device, Limits, Port};
 
-use super::context::description;
+use super::context::{self, description};
 use crate::c::{
-    self, ibv_context, ibv_device_attr, ibv_device_attr_ex, ibv_gid, ibv_gid_entry, ibv_port_attr,
+    self, ibv_context, ibv_device_attr, ibv_device_attr_ex, ibv_gid, ibv_gid_entry, ibv_odp_caps,
+    ibv_port_attr,
 };
-use crate::cast;
 use crate::guard::{self, Errno, Result};
+use crate::{cast, port};
 
-pub const PORT_CAPABILITIES: u32 = c::IBV_PORT_SYS_IMAGE_GUID_SUP | c::IBV_PORT_EXTENDED_SPEEDS_SUP;
+const DEVICE_CAPABILITIES: u32 = c::IBV_DEVICE_BAD_PKEY_CNTR
+    | c::IBV_DEVICE_BAD_QKEY_CNTR
+    | c::IBV_DEVICE_AUTO_PATH_MIG
+    | c::IBV_DEVICE_CURR_QP_STATE_MOD
+    | c::IBV_DEVICE_SYS_IMAGE_GUID
+    | c::IBV_DEVICE_RC_RNR_NAK_GEN
+    | c::IBV_DEVICE_SRQ_RESIZE
+    | c::IBV_DEVICE_MEM_WINDOW
+    | c::IBV_DEVICE_XRC
+    | c::IBV_DEVICE_MEM_MGT_EXTENSIONS
+    | c::IBV_DEVICE_MEM_WINDOW_TYPE_2B;
 
-// The codes of InfiniBand's PortInfo, for a link of 100 Gb/s that is up.
-const WIDTH_4X: u8 = 2;
-const SPEED_EDR: u8 = 32;
-const LINK_UP: u8 = 5;
+// On-demand paging serves every operation that a transport has.
+const PAGED_UD: u32 = c::IBV_ODP_SUPPORT_SEND | c::IBV_ODP_SUPPORT_RECV | c::IBV_ODP_SUPPORT_SRQ_RECV;
+const PAGED_UC: u32 = PAGED_UD | c::IBV_ODP_SUPPORT_WRITE;
+const PAGED_RC: u32 = PAGED_UC | c::IBV_ODP_SUPPORT_READ | c::IBV_ODP_SUPPORT_ATOMIC;
+const PAGED_XRC: u32 = PAGED_RC & !c::IBV_ODP_SUPPORT_RECV;
+
+/// Timestamps count nanoseconds.
+const CLOCK_KILOHERTZ: u64 = 1_000_000;
+
 const ONE_VIRTUAL_LANE: u8 = 1;
 /// As exponents: a time is 4.096 microseconds doubled so often.
 const SUBNET_TIMEOUT: u8 = 18;
@@ -40,9 +56,7 @@ fn device_attributes(device: &Description) -> Result<ibv_device_attr> {
         vendor_part_id: device.part_id,
         max_qp: most(limits.queue_pairs),
         max_qp_wr: most(limits.requests_per_queue),
-        device_cap_flags: c::IBV_DEVICE_CURR_QP_STATE_MOD
-            | c::IBV_DEVICE_SYS_IMAGE_GUID
-            | c::IBV_DEVICE_RC_RNR_NAK_GEN,
+        device_cap_flags: DEVICE_CAPABILITIES,
         max_sge: most(limits.sges),
         max_sge_rd: most(limits.sges),
         max_cq: most(limits.completion_queues),
@@ -53,6 +67,13 @@ fn device_attributes(device: &Description) -> Result<ibv_device_attr> {
         max_res_rd_atom: reads.saturating_mul(most(limits.queue_pairs)),
         max_qp_init_rd_atom: reads,
         atomic_cap: c::IBV_ATOMIC_HCA,
+        max_mw: most(limits.regions),
+        max_mcast_grp: most(Limits::MOST_MEMBERSHIPS),
+        max_mcast_qp_attach: most(Limits::MOST_MEMBERSHIPS),
+        max_total_mcast_qp_attach: most(Limits::MOST_MEMBERSHIPS),
+        max_srq: most(limits.shared_queues),
+        max_srq_wr: most(limits.requests_per_queue),
+        max_srq_sge: most(limits.sges),
         max_ah: most(limits.address_handles),
         max_pkeys: cast::number(device.port.pkeys.len())?,
         local_ca_ack_delay: ACK_DELAY,
@@ -61,23 +82,28 @@ fn device_attributes(device: &Description) -> Result<ibv_device_attr> {
     })
 }
 
-fn port_attributes(device: &Description, number: u8) -> Result<ibv_port_attr> {
+fn port_attributes(device: &Device, number: u8) -> Result<ibv_port_attr> {
+    let (device, violations) = (device.description(), device.violations());
     let port = device.numbered_port(number.into())?;
     Ok(ibv_port_attr {
-        state: c::IBV_PORT_ACTIVE,
+        state: port::STATE.code,
         max_mtu: port.mtu as u32,
         active_mtu: port.mtu as u32,
         gid_tbl_len: cast::number(port.gids.len())?,
-        port_cap_flags: PORT_CAPABILITIES,
+        port_cap_flags: port::CAPABILITIES,
         max_msg_sz: device.limits.message_bytes,
+        bad_pkey_cntr: violations.pkey,
+        qkey_viol_cntr: violations.qkey,
         pkey_tbl_len: cast::number(port.pkeys.len())?,
         lid: port.lid,
         sm_lid: port.manager_lid,
+        lmc: port::LID_MASK_COUNT,
+        sm_sl: port::MANAGER_SERVICE_LEVEL,
         max_vl_num: ONE_VIRTUAL_LANE,
         subnet_timeout: SUBNET_TIMEOUT,
-        active_width: WIDTH_4X,
-        active_speed: SPEED_EDR,
-        phys_state: LINK_UP,
+        active_width: port::WIDTH.code,
+        active_speed: port::SPEED.code,
+        phys_state: port::PHYSICAL_STATE.code,
         link_layer: port.link_layer as u8,
         ..ibv_port_attr::default()
     })
@@ -113,6 +139,14 @@ pub unsafe extern "C" fn device_extended(
         let orig_attr = device_attributes(device)?;
         let attributes = ibv_device_attr_ex {
             orig_attr,
+            odp_caps: ibv_odp_caps {
+                general_caps: (c::IBV_ODP_SUPPORT | c::IBV_ODP_SUPPORT_IMPLICIT).into(),
+                per_transport_caps: [PAGED_RC, PAGED_UC, PAGED_UD],
+            },
+            xrc_odp_caps: PAGED_XRC,
+            completion_timestamp_mask: u64::MAX,
+            hca_core_clock: CLOCK_KILOHERTZ,
+            max_dm_size: device.limits.device_memory_bytes.into(),
             device_cap_flags_ex: orig_attr.device_cap_flags.into(),
             phys_port_cnt_ex: orig_attr.phys_port_cnt.into(),
             ..ibv_device_attr_ex::default()
@@ -130,7 +164,7 @@ pub unsafe extern "C" fn port(
 ) -> c_int {
     // SAFETY: by the call's contract.
     guard::or_errno(|| unsafe {
-        cast::output_sized(out, size, &port_attributes(description(context)?, number)?)
+        cast::output_sized(out, size, &port_attributes(context::device(context)?, number)?)
     })
 }
 

@@ -3,7 +3,6 @@
 
 #include <infiniband/umad.h>
 #include <limits.h>
-#include <rdma/rsocket.h>
 
 static const struct rig_opts plain;
 
@@ -44,7 +43,6 @@ static void registration_checks_memory_and_access(void)
 	FAILS(ibv_reg_mr(pd, pages, page, IBV_ACCESS_REMOTE_ATOMIC), NULL, EINVAL);
 	FAILS(ibv_reg_mr(pd, pages, page, 1 << 15), NULL, EINVAL);
 	FAILS(ibv_reg_mr(pd, pages, SIZE_MAX, 0), NULL, EINVAL);
-	FAILS(ibv_reg_mr(pd, pages, page, IBV_ACCESS_ON_DEMAND), NULL, EOPNOTSUPP);
 	MUST(ibv_dereg_mr(MAKE(ibv_reg_mr(pd, pages, page, RIG_ACCESS | IBV_ACCESS_OPTIONAL_RANGE))));
 
 	MUST(mprotect(pages, page, PROT_READ));
@@ -83,7 +81,7 @@ static void queue_pairs_check_their_attributes(void)
 	FAILS(CREATE_WITH(recv_cq, NULL), NULL, EINVAL);
 	FAILS(CREATE_WITH(qp_type, 77), NULL, EINVAL);
 	FAILS(CREATE_WITH(qp_type, IBV_QPT_RAW_PACKET), NULL, EOPNOTSUPP);
-	FAILS(CREATE_WITH(qp_type, IBV_QPT_XRC_SEND), NULL, EOPNOTSUPP);
+	FAILS(CREATE_WITH(qp_type, IBV_QPT_XRC_RECV), NULL, EINVAL);
 	FAILS(CREATE_WITH(cap.max_send_wr, limits(d).max_qp_wr + 1), NULL, EINVAL);
 	FAILS(CREATE_WITH(cap.max_recv_wr, UINT_MAX), NULL, EINVAL);
 	FAILS(CREATE_WITH(cap.max_send_sge, limits(d).max_sge + 1), NULL, EINVAL);
@@ -212,24 +210,18 @@ static void what_is_missing_says_so(void)
 	struct rig_pair *p = rig_ud_pair();
 	struct rig_dev *d = p->a.dev;
 	struct ibv_device_attr_ex attr;
-	union ibv_gid group = { .raw = { 0xff } };
+	struct ibv_srq_init_attr_ex tags = {
+		.attr = { 1, 1, 0 }, .srq_type = IBV_SRQT_TM, .pd = d->pd,
+		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD,
+	};
 
 	MUST(ibv_query_device_ex(d->ctx, NULL, &attr));
-	CHECK_EQ("max_srq", attr.orig_attr.max_srq, 0);
-	FAILS(ibv_create_srq(d->pd, &(struct ibv_srq_init_attr){ .attr = { 1, 1, 0 } }), NULL, EOPNOTSUPP);
-	CHECK_EQ("max_mw", attr.orig_attr.max_mw, 0);
-	FAILS(ibv_alloc_mw(d->pd, IBV_MW_TYPE_1), NULL, EOPNOTSUPP);
-	CHECK_EQ("max_mcast_grp", attr.orig_attr.max_mcast_grp, 0);
-	REFUSED(ibv_attach_mcast(p->a.qp, &group, 0xc000), EOPNOTSUPP);
-	CHECK_EQ("the XRC flag", attr.orig_attr.device_cap_flags & IBV_DEVICE_XRC, 0);
-	FAILS(ibv_open_xrcd(d->ctx, &(struct ibv_xrcd_init_attr){ 0 }), NULL, EOPNOTSUPP);
-	CHECK_EQ("on-demand paging", attr.odp_caps.general_caps, 0);
-
-	REFUSED(ibv_resize_cq(p->a.scq, 4096), EOPNOTSUPP);
-	FAILS(ibv_rereg_mr(p->a.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0), IBV_REREG_MR_ERR_INPUT, EOPNOTSUPP);
+	CHECK_EQ("max_num_tags", attr.tm_caps.max_num_tags, 0);
+	FAILS(ibv_create_srq_ex(d->ctx, &tags), NULL, EOPNOTSUPP);
+	CHECK_EQ("max_wq_type_rq", attr.max_wq_type_rq, 0);
+	FAILS(ibv_create_wq(d->ctx, &(struct ibv_wq_init_attr){ 0 }), NULL, EOPNOTSUPP);
 	FAILS(ibv_create_cq_ex(d->ctx, &(struct ibv_cq_init_attr_ex){ .cqe = 1 }), NULL, EOPNOTSUPP);
 	FAILS(ibv_qp_to_qp_ex(p->a.qp), NULL, EOPNOTSUPP);
-	FAILS(rread(0, &group, 1), -1, EOPNOTSUPP);
 	FAILS(umad_open_port(NULL, 0), -EOPNOTSUPP, EOPNOTSUPP);
 }
 
