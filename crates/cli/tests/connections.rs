@@ -93,6 +93,21 @@ fn ucmatose_and_udaddy_finish_their_transfers() {
 }
 
 #[test]
+fn mckey_multicasts() {
+    let (_cores, sandbox) = (reserve_cores(), Sandbox::unprivileged());
+    let mut receiver =
+        Running::start(&mut with_traffic(&sandbox, "stdbuf -oL mckey -m 239.1.1.1 -b 127.0.0.1"));
+    receiver.wait_for("receiving data transfers");
+    let sender = finish(&mut with_traffic(&sandbox, "mckey -m 239.1.1.1 -s")).success();
+    for output in [receiver.finish().success(), sender] {
+        assert!(
+            output.contains("data transfers complete") && output.ends_with("return status 0\n"),
+            "{output}"
+        );
+    }
+}
+
+#[test]
 fn rdma_server_answers_rdma_client() {
     for output in pair(PortSpace::Tcp, &format!("rdma_server -p {PORT}"), &format!("rdma_client -p {PORT}")) {
         assert!(output.ends_with(": end 0\n"), "{output}");

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ghostnic_proto::connection::{Connection, Notice, State, Step, WrongState};
 use ghostnic_verbs::management::Station;
@@ -13,6 +13,9 @@ use crate::event::Report;
 use crate::id::{Entry, Key, Stage};
 use crate::manager::Table;
 use crate::{Detail, Ece, Error, EventKind, Parameters, Result, Target};
+
+/// Timers run out this much late, so that one wake-up ends many time-waits.
+const TIMER_SLACK: Duration = Duration::from_millis(10);
 
 /// A connection or a lookup. It outlives its id until its time-wait is over.
 pub(crate) struct Call {
@@ -31,7 +34,7 @@ pub(crate) struct Calls {
     by_caller: HashMap<(Station, u32), u32>,
     by_queue_pair: HashMap<(Station, u32), u32>,
     deadlines: BTreeSet<(Instant, u32)>,
-    /// When the link will call.
+    /// The deadline for which the link will call.
     pub alarm: Option<Instant>,
     last_id: u32,
 }
@@ -115,7 +118,7 @@ impl Table {
             && self.calls.alarm.is_none_or(|alarm| first < alarm)
         {
             self.calls.alarm = Some(first);
-            self.link.wake_at(first);
+            self.link.wake_at(first + TIMER_SLACK);
         }
     }
 

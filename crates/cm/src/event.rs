@@ -1,6 +1,8 @@
 //! Events, the channels that they come through, and their acknowledgement.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use ghostnic_host::events::EventQueue;
@@ -90,6 +92,7 @@ pub struct Event {
 pub(crate) struct Ledger {
     unacknowledged: Mutex<usize>,
     settled: Condvar,
+    is_awaited: AtomicBool,
 }
 
 impl Ledger {
@@ -98,6 +101,10 @@ impl Ledger {
     }
 
     pub fn settle(&self) {
+        if *self.count() == 0 {
+            return;
+        }
+        self.is_awaited.store(true, Relaxed);
         drop(self.settled.wait_while(self.count(), |count| *count != 0));
     }
 }
@@ -108,7 +115,10 @@ pub struct Receipt(Arc<Ledger>);
 impl Drop for Receipt {
     fn drop(&mut self) {
         *self.0.count() -= 1;
-        self.0.settled.notify_all();
+        // Waking is a system call. A waiter sets the flag before it takes the lock that was just released.
+        if self.0.is_awaited.load(Relaxed) {
+            self.0.settled.notify_all();
+        }
     }
 }
 

@@ -190,6 +190,81 @@ static void joins_name_their_group(void)
 	MUST(strcmp(inet_ntop(AF_INET6, &joined->ah_attr.grh.dgid, gid, sizeof gid), "ff12:4001:ffff::f01:203"));
 }
 
+static struct rdma_ud_param join(struct rig_end *e, uint32_t flags)
+{
+	struct sockaddr_in group = group_address(), own = rig_case_addr();
+	struct rdma_cm_join_mc_attr_ex attr = { RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS,
+						flags, SA(group) };
+	datagram_id(e);
+	MUST(rdma_bind_addr(e->id, SA(own)));
+	datagram_qp(e);
+	rig_recv(e, 1, 0, 256);
+	MUST(rdma_join_multicast_ex(e->id, &attr, NULL));
+	return rig_cm_event(e, RDMA_CM_EVENT_MULTICAST_JOIN)->param.ud;
+}
+
+static void a_group_reaches_its_full_members_until_they_leave(void)
+{
+	struct rig_end sender, stays, leaves;
+	struct sockaddr_in group = group_address();
+	struct rdma_ud_param target = join(&sender, RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER);
+
+	join(&stays, RDMA_MC_JOIN_FLAG_FULLMEMBER);
+	join(&leaves, RDMA_MC_JOIN_FLAG_FULLMEMBER);
+	MUST(rdma_leave_multicast(leaves.id, SA(group)));
+	send_to(&sender, &target, 3);
+	rig_done("a member", stays.rcq, 1);
+	rig_check_fill("datagram", stays.buf + RIG_GRH, 64, 3);
+	rig_expect_nothing("a member that left", leaves.rcq);
+	rig_expect_nothing("a member that only sends", sender.rcq);
+}
+
+/* RC, and XRC, whose receiving end has nothing but the shared queue. */
+static void an_id_can_receive_through_a_shared_queue(void)
+{
+	static const int types[][2] = { { IBV_QPT_RC, IBV_QPT_RC }, { IBV_QPT_XRC_SEND, IBV_QPT_XRC_RECV } };
+	for (size_t i = 0; i < COUNT(types); i++) {
+		struct rig_end client = { .id = endpoint(0, RDMA_PS_IB, types[i][0]) };
+		struct rdma_addrinfo *at, hints = { .ai_flags = RAI_PASSIVE, .ai_port_space = RDMA_PS_IB,
+						    .ai_qp_type = types[i][1] };
+		struct rdma_cm_id *listener, *id;
+		struct ibv_wc wc;
+		uint32_t number = 0;
+		char text[8] = "";
+
+		MUST(rdma_getaddrinfo("127.0.0.1", "7020", &hints, &at));
+		MUST(rdma_create_ep(&listener, at, NULL, NULL));
+		MUST(rdma_listen(listener, 0));
+		client.events = MAKE(rdma_create_event_channel());
+		MUST(rdma_migrate_id(client.id, client.events));
+		MUST(rdma_connect(client.id, NULL));
+		MUST(rdma_get_request(listener, &id));
+		struct rig_end server = { .events = MAKE(rdma_create_event_channel()) };
+		MUST(rdma_migrate_id(id, server.events));
+		MUST(rdma_create_srq(id, NULL, &(struct ibv_srq_init_attr){ .attr = { 4, 1, 0 } }));
+		int is_xrc = types[i][1] == IBV_QPT_XRC_RECV;
+		struct ibv_qp_init_attr init = { .qp_type = types[i][1], .cap = { !is_xrc, !is_xrc, 1, 1, 0 } };
+		MUST(rdma_create_qp(id, NULL, &init));
+		if (is_xrc)
+			MUST(ibv_get_srq_num(id->srq, &number));
+		struct ibv_mr *mr = MAKE(rdma_reg_msgs(id, text, sizeof text));
+		MUST(rdma_post_recv(id, NULL, text, sizeof text, mr));
+		MUST(rdma_accept(id, NULL));
+		CHECK_EQ("srq", rig_cm_event(&client, RDMA_CM_EVENT_ESTABLISHED)->param.conn.srq, 1);
+
+		struct ibv_sge sge = { (uintptr_t) "shared", 7, 0 };
+		struct ibv_send_wr *bad, wr = { .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND,
+						.send_flags = IBV_SEND_INLINE, .qp_type.xrc.remote_srqn = number };
+		MUST(ibv_post_send(client.id->qp, &wr, &bad));
+		CHECK(rdma_get_recv_comp(id, &wc) == 1 && !wc.status && !strcmp(text, "shared"), "expected it");
+		rdma_destroy_qp(id);
+		rdma_destroy_srq(id);
+		CHECK(!id->recv_cq && !id->recv_cq_channel && !id->srq, "expected the queues to be gone");
+		rdma_destroy_ep(id);
+		rdma_destroy_ep(listener);
+	}
+}
+
 int main(int argc, char **argv)
 {
 	static const struct rig_case cases[] = {
@@ -197,6 +272,8 @@ int main(int argc, char **argv)
 		CASE(a_synchronous_connection_fails_with_its_event),
 		CASE(a_lookup_finds_a_datagram_queue_pair),
 		CASE(joins_name_their_group),
+		CASE(a_group_reaches_its_full_members_until_they_leave),
+		CASE(an_id_can_receive_through_a_shared_queue),
 	};
 	return rig_main(argc, argv, cases, COUNT(cases));
 }
