@@ -2,6 +2,7 @@
 //!
 //! A null pointer is EINVAL. Beyond that, each function trusts its pointer as libibverbs does.
 
+use std::any::TypeId;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 use std::mem::offset_of;
@@ -16,20 +17,34 @@ use crate::guard::{Errno, Result};
 const INHERITED: Errno = Errno(libc::EACCES);
 
 /// A C struct that we allocate, with a Rust value behind it that programs do not see.
-pub trait Handle: Sized {
+///
+/// A struct that starts with another and has the same `Hidden` can be used, and destroyed, as that other.
+pub trait Handle: Sized + 'static {
     type Hidden: Send + Sync;
 }
 
 #[repr(C)]
 struct Object<H: Handle> {
-    /// Programs read and write this at will, so no reference to the whole object is ever made.
-    visible: H,
     /// `None` once the object's context has closed.
     hidden: Option<H::Hidden>,
     birth: Birth,
     /// Null for a context.
     siblings: *const Children,
     serial: u64,
+    /// The type that it was made as, and how to free that.
+    kind: TypeId,
+    free: unsafe fn(usize),
+    /// Programs read and write this at will, so no reference to the whole object is ever made.
+    visible: H,
+}
+
+impl<H: Handle> Object<H> {
+    #[inline(always)]
+    fn around(handle: *mut H) -> *mut Self {
+        // Then no padding lies before `visible`, whichever struct that is.
+        const { assert!(align_of::<H>() <= align_of::<usize>()) };
+        handle.wrapping_byte_sub(offset_of!(Self, visible)).cast()
+    }
 }
 
 /// The objects of a context, oldest first. Closing the context ends them, as the kernel does.
@@ -63,22 +78,28 @@ unsafe fn end<H: Handle>(address: usize) {
     unsafe { (*(address as *mut Object<H>)).hidden = None };
 }
 
+unsafe fn free<H: Handle>(address: usize) {
+    // SAFETY: `create` paired this function with the address of a boxed `Object<H>`, which has been given up.
+    drop(unsafe { Box::from_raw(address as *mut Object<H>) });
+}
+
 /// Allocates an object. `make` is told its address, which the verbs keep as the tag of its events.
 pub fn create<H: Handle>(
     siblings: Option<&Children>,
     make: impl FnOnce(u64) -> Result<(H, H::Hidden)>,
 ) -> Result<*mut H> {
     let room = Box::<Object<H>>::new_uninit();
-    let (visible, hidden) = make(room.as_ptr() as u64)?;
+    let (visible, hidden) = make((room.as_ptr() as usize + offset_of!(Object<H>, visible)) as u64)?;
     let mut list = siblings.map(Children::lock);
     let serial = list.as_ref().and_then(|list| list.last_key_value()).map_or(0, |(last, _)| last + 1);
     let siblings = siblings.map_or(std::ptr::null(), std::ptr::from_ref);
-    let object = Object { visible, hidden: Some(hidden), birth: Birth::now(), siblings, serial };
+    let (birth, kind) = (Birth::now(), TypeId::of::<H>());
+    let object = Object { hidden: Some(hidden), birth, siblings, serial, kind, free: free::<H>, visible };
     let object = Box::into_raw(Box::write(room, object));
     if let Some(list) = &mut list {
         list.insert(serial, Child { address: object as usize, end: end::<H> });
     }
-    Ok(object.cast())
+    Ok(object.wrapping_byte_add(offset_of!(Object<H>, visible)).cast())
 }
 
 /// Frees an object, unless `retire` refuses.
@@ -91,16 +112,29 @@ pub unsafe fn destroy<H: Handle>(
 ) -> Result<()> {
     // SAFETY: by the caller's promise.
     retire(unsafe { hidden_even_if_inherited(handle) }?)?;
-    // SAFETY: `create` boxed the object, and the caller gives it up.
-    let object = unsafe { Box::from_raw(handle.cast::<Object<H>>()) };
+    let object = Object::around(handle);
+    // SAFETY: `create` made the object.
+    let Object { birth, siblings, serial, free, .. } = *unsafe { &*object };
     // In a forked child, a thread of the parent may have held the list's lock.
-    if !object.birth.is_inherited() {
+    if !birth.is_inherited() {
         // SAFETY: the object was still alive, so its context, which holds the list, is open.
-        if let Some(siblings) = unsafe { object.siblings.as_ref() } {
-            siblings.lock().remove(&object.serial);
+        if let Some(siblings) = unsafe { siblings.as_ref() } {
+            siblings.lock().remove(&serial);
         }
     }
+    // SAFETY: the caller gives the object up.
+    unsafe { free(object as usize) };
     Ok(())
+}
+
+/// The handle as the longer struct `E`, if it was made as one.
+///
+/// # Safety
+/// As for [`hidden`].
+pub unsafe fn made_as<E: Handle, H: Handle>(handle: *mut H) -> Result<Option<*mut E>> {
+    // SAFETY: by the caller's promise, and the handle is not null once it has something behind it.
+    let kind = unsafe { hidden_even_if_inherited(handle).map(|_| (*Object::around(handle)).kind) }?;
+    Ok((kind == TypeId::of::<E>()).then_some(handle.cast()))
 }
 
 /// What is behind a handle that this process made.
@@ -111,8 +145,8 @@ pub unsafe fn destroy<H: Handle>(
 pub unsafe fn hidden<'a, H: Handle>(handle: *mut H) -> Result<&'a H::Hidden> {
     // SAFETY: by the caller's promise.
     let hidden = unsafe { hidden_even_if_inherited(handle) }?;
-    // SAFETY: the handle is not null, so it starts an `Object<H>`.
-    if unsafe { (*handle.cast::<Object<H>>()).birth }.is_inherited() { Err(INHERITED) } else { Ok(hidden) }
+    // SAFETY: the handle is not null, so it lies in an `Object<H>`.
+    if unsafe { (*Object::around(handle)).birth }.is_inherited() { Err(INHERITED) } else { Ok(hidden) }
 }
 
 /// What is behind a handle that the program may leave out.
@@ -127,10 +161,10 @@ pub unsafe fn optional<'a, H: Handle>(handle: *mut H) -> Result<Option<&'a H::Hi
 /// # Safety
 /// As for [`hidden`], and no other call uses the handle during `'a`.
 pub unsafe fn hidden_mut<'a, H: Handle>(handle: *mut H) -> Result<&'a mut H::Hidden> {
-    // SAFETY: by the caller's promise, and a handle that `hidden` accepts starts an `Object<H>`.
+    // SAFETY: by the caller's promise, and a handle that `hidden` accepts lies in an `Object<H>`.
     unsafe {
         hidden(handle)?;
-        (*handle.cast::<Object<H>>()).hidden.as_mut().ok_or(Errno::INVALID)
+        (*Object::around(handle)).hidden.as_mut().ok_or(Errno::INVALID)
     }
 }
 
@@ -141,8 +175,8 @@ pub unsafe fn hidden_even_if_inherited<'a, H: Handle>(handle: *mut H) -> Result<
     if handle.is_null() {
         return Err(Errno::INVALID);
     }
-    // SAFETY: the handle starts an `Object<H>`, whose hidden part changes only while no call uses it.
-    unsafe { &(*handle.cast::<Object<H>>()).hidden }.as_ref().ok_or(Errno::INVALID)
+    // SAFETY: the handle lies in an `Object<H>`, whose hidden part changes only while no call uses it.
+    unsafe { &(*Object::around(handle)).hidden }.as_ref().ok_or(Errno::INVALID)
 }
 
 /// The struct that we allocated around a context.

@@ -58,6 +58,26 @@ fn ibv_rc_pingpong() {
 }
 
 #[test]
+fn ibv_rc_pingpong_with_timestamps_and_builders() {
+    let sandbox = Sandbox::unprivileged();
+    for options in ["-t", "-N", "-t -N -e"] {
+        for output in pair(&sandbox, None, &format!("ibv_rc_pingpong -c -n 200 {options}")) {
+            assert!(
+                output.contains("200 iters in") && !output.contains("invalid data"),
+                "{options}: {output}"
+            );
+            let shortest =
+                output.lines().find_map(|line| line.strip_prefix("Min receive completion clock cycles = "));
+            assert_eq!(
+                shortest.is_some_and(|cycles| cycles != "0"),
+                options.contains("-t"),
+                "{options}: {output}"
+            );
+        }
+    }
+}
+
+#[test]
 fn ibv_uc_pingpong() {
     pingpong("ibv_uc_pingpong");
 }

@@ -60,6 +60,11 @@ fn objects_live_and_die_as_on_hardware() {
 }
 
 #[test]
+fn extended_queues_builders_and_parent_domains() {
+    cases_pass_on_every_tier("extended");
+}
+
+#[test]
 fn one_sided_requests_reach_any_memory() {
     let _cores = reserve_cores();
     cases_pass_on_every_tier("one_sided");

@@ -115,6 +115,12 @@ pub struct Capacity {
 }
 
 impl Capacity {
+    /// The most inline data that a request may have. An atomic write's word is inline on any queue pair.
+    #[inline]
+    pub fn inline_limit(&self, opcode: crate::Opcode) -> u32 {
+        if opcode == crate::Opcode::AtomicWrite { self.inline_bytes.max(8) } else { self.inline_bytes }
+    }
+
     /// What a program gets when it asks for this.
     pub(crate) fn grant(mut self, limits: &Limits, has_receives: bool) -> Result<Self> {
         if !has_receives {

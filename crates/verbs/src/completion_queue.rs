@@ -6,7 +6,7 @@ use crate::adapter::Claim;
 use crate::device::check_unused;
 use crate::event::EventSource;
 use crate::work::CompletionStore;
-use crate::{Completion, CompletionChannel, Context, Error, Result};
+use crate::{Completion, CompletionChannel, Context, Error, ProtectionDomain, Result};
 
 /// What an extended completion queue can be asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,6 +20,7 @@ struct Queue {
     store: Arc<CompletionStore>,
     _channel: Option<CompletionChannel>,
     _claim: Claim,
+    _parent: Option<ProtectionDomain>,
     context: Context,
 }
 
@@ -36,6 +37,21 @@ impl Context {
         vector: u32,
         tag: u64,
     ) -> Result<CompletionQueue> {
+        self.create_completion_queue_in(None, capacity, channel, vector, tag)
+    }
+
+    /// Makes a queue that counts as a user of the `parent` domain, if that is given.
+    pub fn create_completion_queue_in(
+        &self,
+        parent: Option<&ProtectionDomain>,
+        capacity: u32,
+        channel: Option<&CompletionChannel>,
+        vector: u32,
+        tag: u64,
+    ) -> Result<CompletionQueue> {
+        if let Some(parent) = parent {
+            parent.check_is_parent().and(self.check_owns("parent domain", parent.context()))?;
+        }
         let adapter = self.device().adapter();
         let limits = &adapter.description.limits;
         Error::check_range("cqe", capacity, 1, limits.completions_per_queue)?;
@@ -51,6 +67,7 @@ impl Context {
             store,
             _channel: channel.cloned(),
             _claim: claim,
+            _parent: parent.cloned(),
             context: self.clone(),
         })))
     }

@@ -4,11 +4,18 @@ use std::sync::Arc;
 
 use crate::adapter::Claim;
 use crate::device::check_unused;
-use crate::{Context, Result};
+use crate::{Allocator, Context, Error, Result};
+
+#[expect(dead_code, reason = "a domain only keeps these alive")]
+enum Basis {
+    Own(Claim),
+    Parent(ProtectionDomain, Option<ThreadDomain>),
+}
 
 struct Domain {
     number: u32,
-    _claim: Claim,
+    basis: Basis,
+    allocator: Option<Arc<dyn Allocator>>,
     context: Context,
 }
 
@@ -20,7 +27,34 @@ impl Context {
     pub fn create_domain(&self) -> Result<ProtectionDomain> {
         let claim = self.device().adapter().domains.claim()?;
         let number = self.device().next_domain_number();
-        Ok(ProtectionDomain(Arc::new(Domain { number, _claim: claim, context: self.clone() })))
+        Ok(ProtectionDomain(Arc::new(Domain {
+            number,
+            basis: Basis::Own(claim),
+            allocator: None,
+            context: self.clone(),
+        })))
+    }
+
+    pub fn create_thread_domain(&self) -> ThreadDomain {
+        ThreadDomain(Arc::new(self.clone()))
+    }
+
+    /// Makes a domain that protects as `domain` does, and counts its own users.
+    pub fn create_parent_domain(
+        &self,
+        domain: &ProtectionDomain,
+        thread: Option<&ThreadDomain>,
+        allocator: Option<Arc<dyn Allocator>>,
+    ) -> Result<ProtectionDomain> {
+        self.check_owns("protection domain", domain.context())?;
+        thread.map(|thread| self.check_owns("thread domain", &thread.0)).transpose()?;
+        let basis = Basis::Parent(domain.clone(), thread.cloned());
+        Ok(ProtectionDomain(Arc::new(Domain {
+            number: domain.number(),
+            basis,
+            allocator,
+            context: self.clone(),
+        })))
     }
 }
 
@@ -34,8 +68,27 @@ impl ProtectionDomain {
         &self.0.context
     }
 
+    pub(crate) fn allocator(&self) -> Option<&Arc<dyn Allocator>> {
+        self.0.allocator.as_ref()
+    }
+
+    pub(crate) fn check_is_parent(&self) -> Result<()> {
+        if matches!(self.0.basis, Basis::Parent(..)) { Ok(()) } else { Err(Error::NotParentDomain) }
+    }
+
     /// Fails while a region, address handle or queue pair uses the domain. Otherwise a drop frees it.
     pub fn retire(&self) -> Result<()> {
         check_unused("protection domain", &self.0)
+    }
+}
+
+/// A promise that one thread at a time uses some objects. They are locked all the same.
+#[derive(Clone)]
+pub struct ThreadDomain(Arc<Context>);
+
+impl ThreadDomain {
+    /// Fails while a parent domain uses it.
+    pub fn retire(&self) -> Result<()> {
+        check_unused("thread domain", &self.0)
     }
 }

@@ -21,6 +21,8 @@ pub enum Error {
     Busy { what: &'static str, users: usize },
     #[error("the {what} belongs to another context")]
     OtherContext { what: &'static str },
+    #[error("a completion queue can belong only to a parent domain, not to a plain protection domain")]
+    NotParentDomain,
     #[error("there is no port {0}; the device has only port 1")]
     NoSuchPort(u32),
     #[error("there is no {table} at index {index}; the table has {entries}")]
@@ -97,6 +99,7 @@ impl Error {
             Self::System { source, .. } => source.raw_os_error().unwrap_or(libc::EIO),
             Self::OutOfRange { .. }
             | Self::OtherContext { .. }
+            | Self::NotParentDomain
             | Self::NoSuchPort(_)
             | Self::NoSuchEntry { .. }
             | Self::UnknownAccess(_)

@@ -6,9 +6,11 @@ use ghostnic_verbs::Sge;
 use libc::pthread_mutex_t;
 
 use super::{
-    ibv_alloc_dm_attr, ibv_cq, ibv_device, ibv_device_attr, ibv_device_attr_ex, ibv_dm, ibv_mr, ibv_mw,
-    ibv_mw_bind, ibv_pd, ibv_port_attr, ibv_qp, ibv_qp_init_attr_ex, ibv_qp_open_attr, ibv_recv_wr,
-    ibv_send_wr, ibv_srq, ibv_srq_init_attr_ex, ibv_wc, ibv_xrcd, ibv_xrcd_init_attr, structs,
+    ibv_alloc_dm_attr, ibv_cq, ibv_cq_ex, ibv_cq_init_attr_ex, ibv_device, ibv_device_attr,
+    ibv_device_attr_ex, ibv_dm, ibv_mr, ibv_mw, ibv_mw_bind, ibv_parent_domain_init_attr, ibv_pd,
+    ibv_port_attr, ibv_qp, ibv_qp_init_attr_ex, ibv_qp_open_attr, ibv_recv_wr, ibv_send_wr, ibv_srq,
+    ibv_srq_init_attr_ex, ibv_td, ibv_td_init_attr, ibv_values_ex, ibv_wc, ibv_xrcd, ibv_xrcd_init_attr,
+    structs,
 };
 
 /// An operation that we leave null, which the inline functions report as EOPNOTSUPP.
@@ -81,9 +83,10 @@ structs! {
         destroy_flow_action: Absent,
         create_flow_action_esp: Absent,
         modify_qp_rate_limit: Absent,
-        alloc_parent_domain: Absent,
-        dealloc_td: Absent,
-        alloc_td: Absent,
+        alloc_parent_domain:
+            Option<unsafe extern "C" fn(*mut ibv_context, *const ibv_parent_domain_init_attr) -> *mut ibv_pd>,
+        dealloc_td: Option<unsafe extern "C" fn(*mut ibv_td) -> c_int>,
+        alloc_td: Option<unsafe extern "C" fn(*mut ibv_context, *const ibv_td_init_attr) -> *mut ibv_td>,
         modify_cq: Absent,
         post_srq_ops: Absent,
         destroy_rwq_ind_table: Absent,
@@ -91,8 +94,8 @@ structs! {
         destroy_wq: Absent,
         modify_wq: Absent,
         create_wq: Absent,
-        query_rt_values: Absent,
-        create_cq_ex: Absent,
+        query_rt_values: Option<unsafe extern "C" fn(*mut ibv_context, *mut ibv_values_ex) -> c_int>,
+        create_cq_ex: Option<unsafe extern "C" fn(*mut ibv_context, *const ibv_cq_init_attr_ex) -> *mut ibv_cq_ex>,
         r#priv: usize,
         query_device_ex: Option<QueryDevice>,
         ibv_destroy_flow: Absent,

@@ -8,7 +8,9 @@ use ghostnic_verbs::{
     SendFlags, Sge, State, Status, Transport, WindowKind,
 };
 
-use super::{cm, constants, context, device, extended, marshalled, objects, work};
+use super::{
+    building, cm, constants, context, device, domains, extended, marshalled, objects, polling, work,
+};
 
 pub struct Layout {
     pub c_type: &'static str,
@@ -46,12 +48,15 @@ fn assert_in_c(facts: impl IntoIterator<Item = (String, i64)>) {
 fn structs_match_the_headers() {
     let mut facts = Vec::new();
     let layouts = [
+        building::LAYOUTS,
         cm::LAYOUTS,
+        domains::LAYOUTS,
         extended::LAYOUTS,
         context::LAYOUTS,
         device::LAYOUTS,
         marshalled::LAYOUTS,
         objects::LAYOUTS,
+        polling::LAYOUTS,
         work::LAYOUTS,
     ];
     for &Layout { c_type, size, alignment, fields } in layouts.into_iter().flatten() {

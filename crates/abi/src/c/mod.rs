@@ -5,24 +5,30 @@
 
 #![allow(non_camel_case_types, non_snake_case)]
 
+mod building;
 mod cm;
 mod constants;
 mod context;
 mod device;
+mod domains;
 mod extended;
 #[cfg(test)]
 mod layout_tests;
 mod marshalled;
 mod objects;
+mod polling;
 mod work;
 
+pub use building::*;
 pub use cm::*;
 pub use constants::*;
 pub use context::*;
 pub use device::*;
+pub use domains::*;
 pub use extended::*;
 pub use marshalled::*;
 pub use objects::*;
+pub use polling::*;
 pub use work::*;
 
 /// Declares C structs whose fields may all be zero. `= "..."` gives a C type other than `struct NAME`.

@@ -1,7 +1,7 @@
 //! libibverbs' public symbols.
 
 use super::export;
-use crate::verbs::{address, channel, context, cq, device, events, memory, multicast, qp, query, srq};
+use crate::verbs::{address, channel, context, cq, device, events, memory, multicast, qp, qp_ex, query, srq};
 use crate::{files, marshal, names, rates, unsupported};
 
 export!("@@IBVERBS_1.0":
@@ -65,7 +65,7 @@ export!("@@IBVERBS_1.1":
     ibv_resolve_eth_l2_from_gid => unsupported::minus_errno,
 );
 export!("@@IBVERBS_1.5": ibv_get_pkey_index => query::pkey_index);
-export!("@@IBVERBS_1.6": ibv_qp_to_qp_ex => unsupported::null);
+export!("@@IBVERBS_1.6": ibv_qp_to_qp_ex => qp_ex::from_basic);
 export!("@@IBVERBS_1.7": ibv_reg_mr_iova => memory::register_at);
 export!("@@IBVERBS_1.8": ibv_reg_mr_iova2 => memory::register_at);
 export!("@@IBVERBS_1.9": ibv_get_device_index => device::kernel_index);

@@ -15,7 +15,7 @@ pub const CLASSES: [&str; 2] = ["infiniband", "infiniband_verbs"];
 const INTERFACE: &str = "lo";
 
 /// Only root can make a device node, so a harmless one stands in. Linux fixes its numbers.
-const NODE: &str = "/dev/null";
+pub const NODE: &str = "/dev/null";
 const NODE_NUMBERS: &str = "1:3";
 
 /// The version of the kernel's verbs interface, which has not changed since Linux 2.6.

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 
 use ghostnic_engine::Settings;
 
-pub use self::layout::CLASSES;
+pub use self::layout::{CLASSES, NODE};
 
 /// What stands in for `/sys`, or `None` if the fabric is unusable. The first call makes the tree if need be.
 pub fn root() -> Option<&'static Path> {

@@ -1,12 +1,13 @@
 //! Opening and closing a device.
 
 use std::ffi::c_int;
+use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd};
 
 use ghostnic_verbs::{Context, Description, Device};
 
 use super::device::Listed;
-use super::{cq, device_memory, memory, post, qp, query, srq, window, xrc};
+use super::{cq, cq_ex, device_memory, memory, parent, post, qp, query, srq, window, xrc};
 use crate::c::{ibv_context, ibv_context_ops, ibv_device, verbs_context};
 use crate::cast::{self, Children, Handle};
 use crate::guard::{self, Result};
@@ -14,6 +15,8 @@ use crate::guard::{self, Result};
 pub struct OpenContext {
     pub verbs: Context,
     children: Children,
+    /// What the device node stands for. It takes no commands, but programs expect to have it open.
+    _node: File,
 }
 
 impl Handle for verbs_context {
@@ -48,7 +51,7 @@ pub unsafe fn description<'a>(context: *mut ibv_context) -> Result<&'a Descripti
     unsafe { device(context) }.map(Device::description)
 }
 
-fn visible(device: *mut ibv_device, verbs: &Context) -> Result<verbs_context> {
+fn visible(device: *mut ibv_device, verbs: &Context, node: &File) -> Result<verbs_context> {
     let ops = ibv_context_ops {
         _compat_query_device: Some(query::device),
         _compat_query_port: Some(query::port_as_of_old),
@@ -65,7 +68,7 @@ fn visible(device: *mut ibv_device, verbs: &Context) -> Result<verbs_context> {
     let context = ibv_context {
         device,
         ops,
-        cmd_fd: -1,
+        cmd_fd: node.as_raw_fd(),
         async_fd: verbs.as_fd().as_raw_fd(),
         num_comp_vectors: cast::number(verbs.device().description().limits.completion_vectors)?,
         // All ones says that a `verbs_context` lies in front.
@@ -85,6 +88,11 @@ fn visible(device: *mut ibv_device, verbs: &Context) -> Result<verbs_context> {
         open_xrcd: Some(xrc::open_domain),
         close_xrcd: Some(xrc::close_domain),
         open_qp: Some(xrc::open_target),
+        create_cq_ex: Some(cq_ex::create),
+        query_rt_values: Some(cq_ex::query_clock),
+        alloc_td: Some(parent::alloc_thread_domain),
+        dealloc_td: Some(parent::dealloc_thread_domain),
+        alloc_parent_domain: Some(parent::alloc),
         sz: size_of::<verbs_context>(),
         context,
         ..verbs_context::default()
@@ -94,9 +102,12 @@ fn visible(device: *mut ibv_device, verbs: &Context) -> Result<verbs_context> {
 pub extern "C" fn open(device: *mut ibv_device) -> *mut ibv_context {
     guard::or_null(|| {
         let verbs = Listed::at(device)?.engine()?.open_context()?;
-        let visible = visible(device, &verbs)?;
-        cast::create(None, |_| Ok((visible, OpenContext { verbs, children: Children::default() })))
-            .map(cast::basic)
+        let node = File::open(crate::sysfs::NODE)?;
+        let visible = visible(device, &verbs, &node)?;
+        cast::create(None, |_| {
+            Ok((visible, OpenContext { verbs, children: Children::default(), _node: node }))
+        })
+        .map(cast::basic)
     })
 }
 

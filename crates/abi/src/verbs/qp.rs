@@ -8,7 +8,7 @@ use ghostnic_verbs::{
 
 use super::memory::create_in;
 use super::srq::Shared;
-use super::{qp_attributes, xrc};
+use super::{qp_attributes, qp_ex, xrc};
 use crate::c::{
     self, ibv_context, ibv_pd, ibv_qp, ibv_qp_attr, ibv_qp_cap, ibv_qp_init_attr, ibv_qp_init_attr_ex,
 };
@@ -51,7 +51,11 @@ fn transport(code: u32) -> Result<Transport> {
 
 /// # Safety
 /// As for `ibv_create_qp`.
-unsafe fn create_own(pd: *mut ibv_pd, init: *mut ibv_qp_init_attr) -> Result<*mut ibv_qp> {
+unsafe fn create_own(
+    pd: *mut ibv_pd,
+    init: *mut ibv_qp_init_attr,
+    send_ops: Option<u64>,
+) -> Result<*mut ibv_qp> {
     let make = |domain: &ProtectionDomain, context, tag| {
         // SAFETY: by the caller's promise.
         let ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all } =
@@ -81,19 +85,32 @@ unsafe fn create_own(pd: *mut ibv_pd, init: *mut ibv_qp_init_attr) -> Result<*mu
             qp_type,
             ..ibv_qp::default()
         };
-        Ok((visible, AnyPair::Own(Pair { verbs, transport, signal_all })))
+        Ok((visible, Pair { verbs, transport, signal_all }))
     };
     // SAFETY: by the caller's promise.
-    unsafe { create_in(pd, make) }
+    unsafe {
+        match send_ops {
+            None => create_in(pd, |domain, context, tag| {
+                make(domain, context, tag).map(|(qp, pair)| (qp, AnyPair::Own(pair)))
+            }),
+            Some(ops) => {
+                create_in(pd, |domain, context, tag| qp_ex::extend(make(domain, context, tag)?, ops))
+                    .map(<*mut _>::cast)
+            }
+        }
+    }
 }
 
 pub unsafe extern "C" fn create(pd: *mut ibv_pd, init: *mut ibv_qp_init_attr) -> *mut ibv_qp {
     // SAFETY: by the call's contract.
-    guard::or_null(|| unsafe { create_own(pd, init) })
+    guard::or_null(|| unsafe { create_own(pd, init, None) })
 }
 
 pub unsafe extern "C" fn create_extended(_: *mut ibv_context, init: *mut ibv_qp_init_attr_ex) -> *mut ibv_qp {
-    const KNOWN: u32 = c::IBV_QP_INIT_ATTR_PD | c::IBV_QP_INIT_ATTR_XRCD | c::IBV_QP_INIT_ATTR_CREATE_FLAGS;
+    const KNOWN: u32 = c::IBV_QP_INIT_ATTR_PD
+        | c::IBV_QP_INIT_ATTR_XRCD
+        | c::IBV_QP_INIT_ATTR_CREATE_FLAGS
+        | c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     // SAFETY: by the call's contract. The struct may be an older, shorter one, so it is read field by field.
     guard::or_null(|| unsafe {
         let ibv_qp_init_attr { qp_type, qp_context, .. } = *cast::input(init.cast())?;
@@ -101,11 +118,12 @@ pub unsafe extern "C" fn create_extended(_: *mut ibv_context, init: *mut ibv_qp_
         if mask & !KNOWN != 0 || mask & c::IBV_QP_INIT_ATTR_CREATE_FLAGS != 0 && (*init).create_flags != 0 {
             return Err(Errno::UNSUPPORTED);
         }
+        let send_ops = (mask & c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0).then(|| (*init).send_ops_flags);
         match transport(qp_type)? {
             Transport::XrcReceive if mask & c::IBV_QP_INIT_ATTR_XRCD != 0 => {
                 xrc::target((*init).xrcd, None, qp_context).inspect(|_| (*init).cap = ibv_qp_cap::default())
             }
-            _ if mask & c::IBV_QP_INIT_ATTR_PD != 0 => create_own((*init).pd, init.cast()),
+            _ if mask & c::IBV_QP_INIT_ATTR_PD != 0 => create_own((*init).pd, init.cast(), send_ops),
             _ => Err(Errno::INVALID),
         }
     })

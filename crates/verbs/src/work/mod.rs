@@ -6,6 +6,7 @@ mod fifo;
 mod path;
 mod queue;
 mod receiving;
+mod room;
 mod sending;
 
 use std::collections::HashMap;
@@ -18,6 +19,7 @@ use self::completions::{Overrun, Reporter};
 use self::queue::Queue;
 pub(crate) use self::queue::Slots;
 pub use self::receiving::{Arrival, Origin, Target};
+pub use self::room::{Allocation, Allocator};
 use self::sending::Posted;
 pub use self::sending::{Datagram, Request};
 use crate::access::Rights;
@@ -26,7 +28,7 @@ use crate::buffers::Keys;
 use crate::event::EventSource;
 use crate::shared_queue::SharedStore;
 use crate::{
-    AttributeMask, Attributes, Capacity, Cause, Completion, EventKind, Migration, Observation,
+    AttributeMask, Attributes, Capacity, Cause, Completion, EventKind, Migration, Observation, Opcode,
     ProtectionDomain, QueuePairSpec, Result, Sge, State, Transport, transition,
 };
 
@@ -56,7 +58,8 @@ impl Blueprint {
         events: Arc<EventSource<EventKind>>,
     ) -> Result<Self> {
         // Inline data is kept behind one SGE that points at it.
-        let inline_stride = 1 + (capacity.inline_bytes as usize).div_ceil(size_of::<Sge>());
+        let inline_stride =
+            1 + (capacity.inline_limit(Opcode::AtomicWrite) as usize).div_ceil(size_of::<Sge>());
         let send_stride = inline_stride.max(capacity.send_sges as usize);
         let (depth, receive_sges) = shared
             .as_ref()
@@ -71,11 +74,13 @@ impl Blueprint {
                 capacity.send_requests,
                 send_stride,
                 Reporter::new(spec.send_queue.store(), None),
+                domain.allocator(),
             )?,
             receives: Queue::new(
                 depth,
                 receive_sges as usize,
                 Reporter::new(spec.receive_queue.store(), shared_slots),
+                domain.allocator(),
             )?,
             receive_domain: shared.as_ref().map_or(domain.number(), |shared| shared.domain),
             shared,

@@ -1,25 +1,28 @@
 //! The storage of work queues.
 
-use zerocopy::FromZeros;
+use std::sync::Arc;
 
 use super::completions::Reporter;
 use super::fifo::Fifo;
-use crate::{Error, Result, Sge};
+use super::room::Room;
+use crate::{Allocator, Result, Sge};
 
 /// Requests in order, each with room for its SGEs. All memory is reserved at the start.
 pub(crate) struct Slots<T> {
     /// Each with its number of SGEs.
     entries: Fifo<(T, usize)>,
-    room: Box<[Sge]>,
+    room: Room,
     stride: usize,
 }
 
 impl<T: Copy> Slots<T> {
     pub fn new(depth: u32, stride: usize) -> Result<Self> {
-        let what = "a work queue";
-        let room = <[Sge]>::new_box_zeroed_with_elems(depth as usize * stride)
-            .map_err(|_| Error::OutOfMemory { what })?;
-        Ok(Self { entries: Fifo::new(depth, what)?, room, stride })
+        Self::new_in(depth, stride, None)
+    }
+
+    fn new_in(depth: u32, stride: usize, allocator: Option<&Arc<dyn Allocator>>) -> Result<Self> {
+        let room = Room::new(depth as usize * stride, allocator)?;
+        Ok(Self { entries: Fifo::new(depth, "a work queue")?, room, stride })
     }
 
     #[inline]
@@ -65,8 +68,13 @@ pub(super) struct Queue<T> {
 }
 
 impl<T: Copy> Queue<T> {
-    pub fn new(depth: u32, stride: usize, reporter: Reporter) -> Result<Self> {
-        Ok(Self { slots: Slots::new(depth, stride)?, depth, posted: 0, reporter })
+    pub fn new(
+        depth: u32,
+        stride: usize,
+        reporter: Reporter,
+        allocator: Option<&Arc<dyn Allocator>>,
+    ) -> Result<Self> {
+        Ok(Self { slots: Slots::new_in(depth, stride, allocator)?, depth, posted: 0, reporter })
     }
 
     /// How many more requests it takes before a completion must be polled.

@@ -59,7 +59,7 @@ impl Work {
         }
         Error::check_range("num_sge", request.sges.len() as u64, 0, capacity.send_sges)?;
         let length = Sge::total(request.sges);
-        if request.is_inline() && length > capacity.inline_bytes.into() {
+        if request.is_inline() && length > capacity.inline_limit(opcode).into() {
             return Err(Error::InlineTooLong { length, most: capacity.inline_bytes });
         }
         if self.fixed.sends.free_slots() <= ahead {

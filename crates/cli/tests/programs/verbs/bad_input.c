@@ -220,7 +220,6 @@ static void what_is_missing_says_so(void)
 	FAILS(ibv_create_srq_ex(d->ctx, &tags), NULL, EOPNOTSUPP);
 	CHECK_EQ("max_wq_type_rq", attr.max_wq_type_rq, 0);
 	FAILS(ibv_create_wq(d->ctx, &(struct ibv_wq_init_attr){ 0 }), NULL, EOPNOTSUPP);
-	FAILS(ibv_create_cq_ex(d->ctx, &(struct ibv_cq_init_attr_ex){ .cqe = 1 }), NULL, EOPNOTSUPP);
 	FAILS(ibv_qp_to_qp_ex(p->a.qp), NULL, EOPNOTSUPP);
 	FAILS(umad_open_port(NULL, 0), -EOPNOTSUPP, EOPNOTSUPP);
 }
