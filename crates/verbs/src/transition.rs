@@ -2,6 +2,18 @@
 
 use crate::{AttributeMask as M, Attributes, Description, Error, Result, State, Transport};
 
+const RESPONDING: M = M::MAX_DEST_RD_ATOMIC.union(M::MIN_RNR_TIMER);
+const RETRYING: M = M::RETRY_CNT.union(M::RNR_RETRY).union(M::MAX_QP_RD_ATOMIC);
+
+/// Each end of an XRC connection has half of a reliable queue pair's attributes. Linux ignores the other half.
+fn ignored(transport: Transport) -> M {
+    match transport {
+        Transport::XrcSend => RESPONDING,
+        Transport::XrcReceive => RETRYING,
+        _ => M::empty(),
+    }
+}
+
 /// The required and the optional attributes of a move, if it exists.
 fn masks(transport: Transport, from: State, to: State) -> Option<(M, M)> {
     use State::*;
@@ -11,32 +23,20 @@ fn masks(transport: Transport, from: State, to: State) -> Option<(M, M)> {
         Transport::Reliable | Transport::XrcSend | Transport::XrcReceive => connected | only_reliable,
     };
     let none = M::empty();
-    // Each end of an XRC connection has half of a reliable queue pair's attributes.
-    let responding =
-        if transport == Transport::XrcSend { none } else { M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER };
-    let retrying = if transport == Transport::XrcReceive {
-        none
-    } else {
-        M::RETRY_CNT | M::RNR_RETRY | M::MAX_QP_RD_ATOMIC
-    };
     let at_init = M::PKEY_INDEX | M::PORT | by_transport(M::QKEY, M::ACCESS_FLAGS, none);
     let when_ready = M::CUR_STATE
-        | by_transport(
-            M::QKEY,
-            M::ACCESS_FLAGS | M::ALT_PATH | M::PATH_MIG_STATE,
-            responding & M::MIN_RNR_TIMER,
-        );
+        | by_transport(M::QKEY, M::ACCESS_FLAGS | M::ALT_PATH | M::PATH_MIG_STATE, M::MIN_RNR_TIMER);
     Some(match (from, to) {
         (Reset, Init) => (at_init, none),
         (Reset, Error) => return None,
         (_, Reset | Error) => (none, none),
         (Init, Init) => (none, at_init),
         (Init, ReadyToReceive) => (
-            by_transport(none, M::AV | M::PATH_MTU | M::DEST_QPN | M::RQ_PSN, responding),
+            by_transport(none, M::AV | M::PATH_MTU | M::DEST_QPN | M::RQ_PSN, RESPONDING),
             M::PKEY_INDEX | by_transport(M::QKEY, M::ACCESS_FLAGS | M::ALT_PATH, none),
         ),
         (ReadyToReceive, ReadyToSend) => {
-            (M::SQ_PSN | by_transport(none, none, M::TIMEOUT | retrying), when_ready)
+            (M::SQ_PSN | by_transport(none, none, M::TIMEOUT | RETRYING), when_ready)
         }
         (ReadyToSend | SendQueueDrained, ReadyToSend) => (none, when_ready),
         (SendQueueDrained, SendQueueDrained) => (
@@ -45,7 +45,7 @@ fn masks(transport: Transport, from: State, to: State) -> Option<(M, M)> {
                 | by_transport(
                     M::QKEY,
                     M::AV | M::ALT_PATH | M::ACCESS_FLAGS | M::PATH_MIG_STATE,
-                    M::PORT | M::TIMEOUT | retrying | responding,
+                    M::PORT | M::TIMEOUT | RETRYING | RESPONDING,
                 ),
         ),
         (ReadyToSend, SendQueueDrained) => (none, M::EN_SQD_ASYNC_NOTIFY),
@@ -64,6 +64,7 @@ pub(crate) fn plan(
 ) -> Result<Attributes> {
     let (from, to) = (old.state, if mask.contains(M::STATE) { new.state } else { old.state });
     let (required, optional) = masks(transport, from, to).ok_or(Error::NoSuchTransition { from, to })?;
+    let (mask, required) = (mask - ignored(transport), required - ignored(transport));
     let (missing, forbidden) = (required - mask, mask - (required | optional | M::STATE));
     if !missing.is_empty() || !forbidden.is_empty() {
         return Err(Error::WrongMask { from, to, missing, forbidden });
