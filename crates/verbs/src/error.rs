@@ -4,7 +4,7 @@ use std::io;
 
 use ghostnic_host::address_space::Unmapped;
 
-use crate::{Access, AttributeMask, Cause, Migration, Opcode, State, Transport};
+use crate::{Access, AttributeMask, Cause, KeyFault, Migration, Opcode, State, Transport};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -94,7 +94,10 @@ impl Error {
             | Self::InlineTooLong { .. } => libc::ENOMEM,
             Self::Busy { .. } => libc::EBUSY,
             Self::Unsupported(_) => libc::EOPNOTSUPP,
-            Self::Prefetch(Cause::LocalKey { fault: crate::KeyFault::Unknown, .. }) => libc::ENOENT,
+            Self::Prefetch(Cause::LocalKey { fault: KeyFault::Unknown, .. }) => libc::ENOENT,
+            Self::Prefetch(Cause::LocalKey { fault: KeyFault::Access | KeyFault::OtherDomain, .. }) => {
+                libc::EPERM
+            }
             Self::Unmapped(_) | Self::OutsideDeviceMemory { .. } | Self::Prefetch(_) => libc::EFAULT,
             Self::System { source, .. } => source.raw_os_error().unwrap_or(libc::EIO),
             Self::OutOfRange { .. }
