@@ -65,6 +65,26 @@ fn extended_queues_builders_and_parent_domains() {
 }
 
 #[test]
+fn shared_queues_and_multicast() {
+    cases_pass_on_every_tier("shared_queues");
+}
+
+#[test]
+fn xrc_domains_queues_and_targets() {
+    cases_pass_on_every_tier("xrc");
+}
+
+#[test]
+fn windows_paging_and_device_memory() {
+    cases_pass_on_every_tier("regions");
+}
+
+#[test]
+fn draining_migration_and_counters() {
+    cases_pass_on_every_tier("attributes");
+}
+
+#[test]
 fn one_sided_requests_reach_any_memory() {
     let _cores = reserve_cores();
     cases_pass_on_every_tier("one_sided");

@@ -150,6 +150,15 @@ static inline struct ibv_qp_init_attr rig_furnish(struct rig_end *e, struct ibv_
 	};
 }
 
+static inline void rig_init(struct rig_end *e)
+{
+	struct ibv_qp_attr to_init = { .qp_state = IBV_QPS_INIT, .port_num = RIG_PORT,
+				       .qkey = RIG_QKEY, .qp_access_flags = RIG_REMOTE };
+	int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+		   (e->qp->qp_type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
+	MUST(ibv_modify_qp(e->qp, &to_init, mask));
+}
+
 /* Leaves the QP in INIT. */
 static inline void rig_create(struct rig_end *e, struct rig_dev *d, enum ibv_qp_type type,
 			      struct rig_opts opts)
@@ -158,12 +167,7 @@ static inline void rig_create(struct rig_end *e, struct rig_dev *d, enum ibv_qp_
 	struct ibv_qp_init_attr init = rig_furnish(e, d->pd, type);
 	e->qp = MAKE(ibv_create_qp(d->pd, &init));
 	e->cap = init.cap;
-
-	struct ibv_qp_attr to_init = { .qp_state = IBV_QPS_INIT, .port_num = RIG_PORT,
-				       .qkey = RIG_QKEY, .qp_access_flags = RIG_REMOTE };
-	int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
-		   (type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
-	MUST(ibv_modify_qp(e->qp, &to_init, mask));
+	rig_init(e);
 }
 
 static inline struct rig_addr rig_addr_of(const struct rig_end *e)
