@@ -30,7 +30,7 @@ fn main() -> Result<()> {
     );
     let hook = || time_each(1_000_000, || release_range(black_box(huge.address()), huge.len()));
     println!("hook, nothing adopted: {:.1?}", hook());
-    let adoption = arena.adopt(map(1 << 20, true)?, Box::new(|| ()))?;
+    let adoption = arena.adopt(map(1 << 20, true)?, Box::new(|| true))?;
     println!("hook, one region elsewhere: {:.1?}", hook());
     drop(adoption);
 
@@ -50,7 +50,7 @@ fn report(arena: &Arena, name: &str, length: usize, touched: bool, rounds: usize
     for _ in 0..rounds {
         let region = map(length, touched)?;
         let start = Instant::now();
-        let adoption = arena.adopt(region, Box::new(|| ()))?;
+        let adoption = arena.adopt(region, Box::new(|| true))?;
         adopting.push(start.elapsed());
         giving_back.push(time(|| drop(adoption)));
         // SAFETY: `map` made this mapping, and nothing uses it any more.

@@ -49,7 +49,7 @@ impl Window {
 /// The part of an adoption that the table refers to.
 struct Owner {
     arena: Arena,
-    withdraw: Box<dyn Fn() + Send + Sync>,
+    withdraw: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
 /// Keeps pages in the arena. They are given back when the last adoption that covers them is dropped.
@@ -62,8 +62,13 @@ impl Arena {
     /// Moves the whole pages of `range` into the arena. Not for an engine thread, nor under an engine's lock.
     ///
     /// `withdraw` is called at most once, from any thread, before the pages are taken away from a live
-    /// adoption. It may run inside the program's allocator, so it must not allocate or free.
-    pub fn adopt(&self, range: Span, withdraw: Box<dyn Fn() + Send + Sync>) -> Result<Adoption, Refusal> {
+    /// adoption. It may run inside the program's allocator, so it must not allocate or free. It returns
+    /// whether all peers have stopped writing.
+    pub fn adopt(
+        &self,
+        range: Span,
+        withdraw: Box<dyn Fn() -> bool + Send + Sync>,
+    ) -> Result<Adoption, Refusal> {
         let owner = Arc::new(Owner { arena: self.clone(), withdraw });
         let windows = take::adopt(&owner, range.address()..range.address().saturating_add(range.len()))?;
         Ok(Adoption { owner, windows: windows.to_vec() })

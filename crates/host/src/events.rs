@@ -21,7 +21,9 @@ impl<T> EventQueue<T> {
     }
 
     pub fn push(&self, event: T) {
-        self.events.lock().push_back(event);
+        // Under the lock, or the descriptor could turn readable after the event has been taken.
+        let mut events = self.events.lock();
+        events.push_back(event);
         self.make_readable();
     }
 

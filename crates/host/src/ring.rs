@@ -202,7 +202,7 @@ pub struct Record<'r, W = AtomicU64> {
 }
 
 /// The consumer's private state.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Consumer {
     next: Cursor,
 }

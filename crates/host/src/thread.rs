@@ -31,6 +31,7 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Joi
 /// With the shortest time slice, a waking thread preempts one that spins on its core (Linux 6.12 and later).
 /// Both requests are hints, which need no privilege.
 fn ask_to_run_promptly() {
+    crate::lock::never_yield();
     let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1));
     let size = size_of::<libc::sched_attr>() as u32;
     // SAFETY: the struct is plain integers, and both calls use just its `size` bytes.

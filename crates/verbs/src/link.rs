@@ -58,7 +58,7 @@ pub trait Link: Send + Sync {
     /// Does pending work on the thread of a poller, which is `starved` if it has no completion yet.
     fn progress(&self, starved: bool);
 
-    /// Completes the requests that peers have accepted, as a card would have done by itself long ago.
+    /// Takes what has arrived, requests and acknowledgements, as a card would have done by itself long ago.
     fn catch_up(&self);
 
     /// The program may now sleep until a completion, so the link must progress by itself.

@@ -124,7 +124,9 @@ impl QueuePair {
 
     /// Sets the attributes that `mask` names: all of them, or on an error none.
     pub fn modify(&self, new: &Attributes, mask: AttributeMask) -> Result<()> {
-        if mask.contains(AttributeMask::STATE) && new.state == State::Error {
+        if mask.contains(AttributeMask::STATE)
+            && matches!(new.state, State::Error | State::Reset | State::ReadyToReceive)
+        {
             self.device().link().catch_up();
         }
         let Halves { work, endpoint } = &mut *self.pair.lock();

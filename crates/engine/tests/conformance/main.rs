@@ -14,6 +14,7 @@ mod objects;
 mod observer;
 mod one_sided;
 mod ordering;
+mod promptness;
 mod queues;
 mod recovery;
 mod retries;
@@ -40,6 +41,7 @@ fn main() -> ExitCode {
         observer::cases,
         one_sided::cases,
         ordering::cases,
+        promptness::cases,
         queues::cases,
         recovery::cases,
         retries::cases,

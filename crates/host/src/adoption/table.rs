@@ -63,9 +63,11 @@ impl Table {
     }
 
     /// Withdraws and ends every claim that touches a range.
-    pub fn evict(&mut self, range: &Range<usize>, peers: Peers) {
+    pub fn evict(&mut self, range: &Range<usize>, mut peers: Peers) {
         for claim in self.claims.iter().filter(|claim| overlap(&claim.pages, range)) {
-            (claim.owner.withdraw)();
+            if !(claim.owner.withdraw)() {
+                peers = Peers::MayStillWrite;
+            }
         }
         for index in (0..self.claims.len()).rev() {
             if overlap(&self.claims[index].pages, range) {

@@ -82,7 +82,10 @@ fn the_hook_may_run_under_the_allocators_lock() {
 
 fn the_hook_may_be_reentered() {
     let memory = Memory::filled(1, 1);
-    let release = move || release_range(memory.address, memory.length);
+    let release = move || {
+        release_range(memory.address, memory.length);
+        true
+    };
     let _adoption = Arena::get().unwrap().adopt(memory.span(), Box::new(release)).unwrap();
     release();
     assert!(memory.holds(1) && !memory.has_flag("sh"));
@@ -94,6 +97,7 @@ fn a_miss_waits_for_nobody() {
     let withdraw = || {
         WITHDRAWING.store(true, SeqCst);
         wait_until(|| !WITHDRAWING.load(SeqCst));
+        true
     };
     let adoption = Arena::get().unwrap().adopt(memory.pages(0, 1).span(), Box::new(withdraw)).unwrap();
     let _above = memory.pages(2, 1).adopt();

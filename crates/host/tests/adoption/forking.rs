@@ -40,7 +40,7 @@ fn a_child_starts_afresh() {
     let mut engine = Some(EngineThread::register());
     Child::fork(|| {
         let inherited = adopted.take().unwrap();
-        assert_eq!(inherited.arena.adopt(memory.span(), Box::new(|| ())).unwrap_err(), Refusal::Inherited);
+        assert_eq!(inherited.arena.adopt(memory.span(), Box::new(|| true)).unwrap_err(), Refusal::Inherited);
         drop(engine.take());
         let own = memory.adopt();
         own.assert_covers(memory);

@@ -118,7 +118,10 @@ impl Memory {
     pub fn try_adopt(self) -> Result<Adopted, Refusal> {
         let (arena, withdrawals) = (Arena::get().unwrap(), Arc::new(AtomicUsize::new(0)));
         let count = Arc::clone(&withdrawals);
-        let withdraw = Box::new(move || _ = count.fetch_add(1, Ordering::SeqCst));
+        let withdraw = Box::new(move || {
+            count.fetch_add(1, Ordering::SeqCst);
+            true
+        });
         let adoption = arena.adopt(self.span(), withdraw)?;
         Ok(Adopted { adoption, arena, withdrawals })
     }

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use ghostnic_host::fabric::MemberId;
 use ghostnic_proto::Reassembly;
 use ghostnic_verbs::link::{Endpoint, Request, Work};
 use ghostnic_verbs::{Attributes, Cause, Error, Gid, Migration, Path, Refusal, Result, State, Transport};
@@ -32,6 +33,8 @@ pub struct LocalEndpoint {
     pub index: usize,
     /// To the connected peer, or to where the last datagram went.
     pub route: Option<Route>,
+    /// The last one that was found to have gone for good, so that datagrams to it cost no system call.
+    dead_member: Option<MemberId>,
     pub needed_terms: Terms,
     pub requester: Requester,
     pub reassembly: Reassembly,
@@ -53,6 +56,7 @@ impl LocalEndpoint {
             core,
             index,
             route: None,
+            dead_member: None,
             needed_terms: Terms(0),
             requester,
             reassembly,
@@ -123,12 +127,18 @@ impl LocalEndpoint {
         let owner = owner.ok_or(Cause::Refused(Refusal::NoSuchQueuePair))?;
         match &mut self.route {
             Some(route) if route.peer.id == owner.member && !route.peer.is_gone() => route.card = owner.index,
+            _ if self.dead_member == Some(owner.member) => {
+                self.route = None;
+                return Err(Cause::PeerGone);
+            }
             route => {
                 *route = None;
                 let peer = self.core.call(owner.member).map_err(|error| match error.raw_os_error() {
-                    Some(libc::ENOENT | libc::ECONNREFUSED | libc::ECONNRESET | libc::EPIPE) => {
+                    Some(libc::ENOENT | libc::ECONNREFUSED) => {
+                        self.dead_member = Some(owner.member);
                         Cause::PeerGone
                     }
+                    Some(libc::ECONNRESET | libc::EPIPE) => Cause::PeerGone,
                     errno => Cause::Unreachable { errno: errno.unwrap_or(libc::EIO) },
                 })?;
                 *route = Some(Route { peer, card: owner.index, remote: None });

@@ -18,7 +18,6 @@ use ghostnic_verbs::management::{Agent, Binding, Datagram, Lease, Location, Mana
 
 use super::Core;
 use super::peer::Peer;
-use super::pump::Effort;
 use super::reception::MANAGEMENT_ALARM;
 
 pub struct Exchange {
@@ -64,7 +63,7 @@ impl Core {
             match inbound.socket.receive(&mut datagram) {
                 Ok(Received::Message(length, _)) if length == datagram.len() => {
                     // As on a wire, the data and acknowledgements that were sent earlier arrive earlier.
-                    self.pump.lock().pass(&self.roster, Effort::default());
+                    self.catch_up();
                     self.exchange.agent().inspect(|agent| agent.handle_datagram(station(peer.id), &datagram));
                 }
                 other => return matches!(other, Ok(Received::Nothing)),

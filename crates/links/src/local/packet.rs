@@ -125,6 +125,11 @@ impl Packet {
         })
     }
 
+    #[inline]
+    pub fn receipt_in(header: Header) -> u32 {
+        unpack(header[1]).1
+    }
+
     /// The fields of a routing header that the receiver cannot know.
     pub fn route(global: &GlobalRoute) -> u64 {
         pack(global.flow_label, u32::from(global.traffic_class) << 8 | u32::from(global.hop_limit))

@@ -165,7 +165,7 @@ impl Core {
         let mut peers = self.roster.peers.lock();
         if let Some(peer) = peers.get(&id).filter(|peer| peer.outbound.get().is_some() || peer.is_gone()) {
             return if peer.is_gone() {
-                Err(io::Error::from_raw_os_error(libc::ECONNREFUSED))
+                Err(io::Error::from_raw_os_error(libc::ECONNRESET))
             } else {
                 Ok(peer.clone())
             };

@@ -64,14 +64,13 @@ impl Core {
             attention.set(Mode::Asleep);
         }
         // What came before this rang no bell.
-        self.catch_up();
-    }
-
-    pub(super) fn catch_up(&self) {
-        // One pass may not be enough, and the thread does the rest.
         if self.pump.lock().pass(&self.roster, Effort::default()).records != 0 {
             self.bell.ring(&self.page.shared.attention);
         }
+    }
+
+    pub(super) fn catch_up(&self) {
+        self.pump.lock().drain(&self.roster);
     }
 
     pub(super) fn begin_stall(&self) {

@@ -83,6 +83,18 @@ struct Session {
 }
 
 impl Session {
+    fn drain(&mut self, pairs: &mut Pairs) {
+        let (start, mut visits) = (self.responder.position(), 0);
+        while (self.responder.position().wrapping_sub(start) as usize).max(visits) < REQUEST_SLOTS {
+            let mut effort = Effort::default();
+            self.visit(pairs, &mut effort);
+            if effort.records == 0 {
+                break;
+            }
+            visits += 1;
+        }
+    }
+
     #[inline]
     fn visit(&mut self, pairs: &mut Pairs, effort: &mut Effort) {
         if !self.corrupt && self.try_visit(pairs, effort).is_err() {
@@ -94,13 +106,13 @@ impl Session {
     #[inline]
     fn try_visit(&mut self, pairs: &mut Pairs, effort: &mut Effort) -> Result<(), Corrupt> {
         let peer = &*self.peer;
-        if let Some(outbound) = peer.outbound.get().filter(|_| !effort.recurs) {
-            // A request of the peer's may break a queue pair, which must not flush what was accepted before.
-            self.collector.collect(peer, outbound, None, pairs, effort)?;
-        }
-        let receipt = self.responder.serve(peer, pairs, effort)?;
-        if let Some(outbound) = peer.outbound.get().filter(|_| effort.recurs) {
+        let receipt = self.responder.waiting(peer);
+        // As on a card, what the peer accepted completes before what it sent afterwards.
+        if let Some(outbound) = peer.outbound.get() {
             self.collector.collect(peer, outbound, receipt, pairs, effort)?;
+        }
+        if receipt.is_some() {
+            self.responder.serve(peer, pairs, effort)?;
         }
         Ok(())
     }
@@ -129,6 +141,14 @@ impl Pump {
         effort
     }
 
+    /// Takes all that is in the channels now. What keeps coming does not keep it going.
+    pub fn drain(&mut self, roster: &Roster) {
+        if self.roster_seen != roster.changes() {
+            self.add_sessions(roster);
+        }
+        self.sessions.iter_mut().for_each(|session| session.drain(&mut self.pairs));
+    }
+
     #[cold]
     fn add_sessions(&mut self, roster: &Roster) {
         self.roster_seen = roster.changes();
@@ -148,14 +168,7 @@ impl Pump {
         self.add_sessions(roster);
         roster.remove(peer.id);
         if let Ok(place) = self.sessions.binary_search_by_key(&peer.id, |session| session.peer.id) {
-            let mut session = self.sessions.remove(place);
-            for _ in 0..REQUEST_SLOTS {
-                let mut effort = Effort::default();
-                session.visit(&mut self.pairs, &mut effort);
-                if effort.records == 0 {
-                    break;
-                }
-            }
+            self.sessions.remove(place).drain(&mut self.pairs);
         }
         for attempt in peer.outbound.get().map(|outbound| outbound.close()).unwrap_or_default() {
             self.pairs.with(attempt, |endpoint, work| endpoint.on_closed(work));

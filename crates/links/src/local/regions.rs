@@ -69,7 +69,7 @@ impl Regions {
                 page.publish(key, &grant, &[]);
             }
             drop(allowed);
-            page.drain(key);
+            page.drain(key)
         });
         let Ok(adoption) = arena.adopt(memory, withdraw) else { return };
         let mut largest = adoption.windows().to_vec();

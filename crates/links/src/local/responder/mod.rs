@@ -13,7 +13,7 @@ use ghostnic_verbs::link::{Arrival, Endpoint, Halves, Origin, Work};
 use ghostnic_verbs::{Gid, Operation, Refusal, State, Transport};
 
 use super::endpoint::LocalEndpoint;
-use super::packet::{ANSWER_SLOTS, Answer, Channel, Marks, Packet, get_words};
+use super::packet::{ANSWER_SLOTS, Answer, Channel, Marks, Packet, REQUEST_SLOTS, get_words};
 use super::peer::Peer;
 use super::pump::{Effort, Pairs};
 use super::reach::{Remote, View};
@@ -71,32 +71,23 @@ struct Visit<'a> {
 }
 
 impl Responder {
-    /// Returns the last [`Packet::receipt`] that came.
-    #[inline]
-    pub fn serve(
-        &mut self,
-        peer: &Peer,
-        pairs: &mut Pairs,
-        effort: &mut Effort,
-    ) -> Result<Option<u32>, Corrupt> {
-        let (Some(inbound), Some(view)) = (peer.inbound.get(), peer.view.get()) else { return Ok(None) };
-        if self.requests.is_idle(&inbound.channel.requests) {
-            return Ok(None);
-        }
-        self.serve_records(peer, view, &inbound.channel, pairs, effort)
+    pub fn position(&self) -> u32 {
+        self.requests.position()
     }
 
-    /// Apart from [`Responder::serve`], so that an idle poll stays a few instructions.
+    /// The [`Packet::receipt`] of the first record that waits, if any does.
+    #[inline]
+    pub fn waiting(&self, peer: &Peer) -> Option<u32> {
+        let record = self.requests.peek(&peer.inbound.get()?.channel.requests).transpose()?;
+        // Serving a corrupt record reports it.
+        Some(record.map_or(0, |record| Packet::receipt_in(record.header)))
+    }
+
+    /// Out of line, so that an idle poll stays a few instructions.
     #[inline(never)]
-    fn serve_records(
-        &mut self,
-        peer: &Peer,
-        view: &View,
-        channel: &Channel,
-        pairs: &mut Pairs,
-        effort: &mut Effort,
-    ) -> Result<Option<u32>, Corrupt> {
-        let mut receipt = None;
+    pub fn serve(&mut self, peer: &Peer, pairs: &mut Pairs, effort: &mut Effort) -> Result<(), Corrupt> {
+        let (Some(inbound), Some(view)) = (peer.inbound.get(), peer.view.get()) else { return Ok(()) };
+        let channel = &*inbound.channel;
         let (start, first_answer, bytes_before) =
             (self.requests.position(), self.answers.position(), effort.bytes);
         while self.requests.position().wrapping_sub(start) < RECORDS_PER_VISIT
@@ -105,7 +96,7 @@ impl Responder {
             && (self.answers.reserve(&channel.answers, 8).is_some() || self.has_room(channel, 8)?)
         {
             let visit = Visit { view, channel, record: &record, packet: Packet::parse(record.header)? };
-            if receipt.replace(visit.packet.receipt).is_some() {
+            if self.requests.position() != start {
                 self.requests.read_ahead(&channel.requests);
             }
             let outcome = match pairs.get(visit.packet.destination) {
@@ -137,7 +128,7 @@ impl Responder {
         } else if self.requests.position() != start {
             view.bell.acknowledge(&view.page.attention);
         }
-        Ok(receipt)
+        Ok(())
     }
 
     /// Whether an answer of `length` bytes fits. If not, the peer rings once it has made room.
@@ -244,7 +235,7 @@ impl Responder {
         endpoint.reassembly.end();
         endpoint.gave_up_holding = false;
         endpoint.set_expected_psn(packet.psn.after(packet.mtu.packets(packet.length)));
-        if !effort.by_poller {
+        if !effort.by_poller || endpoint.core.adapter.has_armed_queues() {
             // The program may exit as soon as it sees the completion, and the acknowledgement must not be lost.
             self.requests.confirm(&visit.channel.requests);
         }
@@ -254,6 +245,16 @@ impl Responder {
             endpoint.follow(work);
         }
         Ok(())
+    }
+
+    fn reliable_record_waits(&self, channel: &Channel) -> bool {
+        let mut ahead = self.requests.clone();
+        let records = std::iter::from_fn(|| {
+            ahead.peek(&channel.requests).ok()?.inspect(|record| ahead.advance(record))
+        });
+        records
+            .take(REQUEST_SLOTS)
+            .any(|record| Packet::parse(record.header).is_ok_and(|packet| packet.transport.is_reliable()))
     }
 
     #[cold]
@@ -269,6 +270,7 @@ impl Responder {
             && !work.transport().is_reliable()
             && work.unpolled_receives() >= FALLEN_BEHIND
             && !endpoint.gave_up_holding
+            && !self.reliable_record_waits(visit.channel)
         {
             endpoint.gave_up_holding =
                 self.held_since.get_or_insert_with(Instant::now).elapsed() > LONGEST_HOLD;

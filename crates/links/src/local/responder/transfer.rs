@@ -91,10 +91,11 @@ impl Responder {
             return Ok(());
         }
         for _ in 0..BYTES_PER_VISIT / FRAGMENT {
-            let part = part(self.answered, FRAGMENT)?;
-            if !self.has_room(visit.channel, part.len())? {
+            // First, since a refusal needs room too.
+            if !self.has_room(visit.channel, FRAGMENT.min((visit.packet.length - self.answered) as usize))? {
                 break;
             }
+            let part = part(self.answered, FRAGMENT)?;
             self.answer(visit.channel, Answer::Data { offset: self.answered }, part);
             self.answered += part.len() as u32;
             effort.bytes += part.len();
@@ -122,14 +123,22 @@ impl Responder {
                 && view.is_current(remote)
                 && view.page.pulse.is_alive()
         };
+        let (offset, length) = (visit.packet.offset as usize, reference.length as usize);
+        // A program may act on a write as soon as its end lands, so that must wait until no resend can follow.
+        let ends_write = !visit.packet.opcode.is_send() && offset + length == visit.packet.length as usize;
+        let mut end = [0; 8];
+        let end = &mut end[..if ends_write { length.min(8) } else { 0 }];
+        let body = length - end.len();
+        let read = |at: usize, span| {
+            view.read(remote, reference.address.wrapping_add(at as u64), span, work.tally())
+        };
         let mut copied = stands();
-        target.walk(visit.packet.offset as usize, reference.length as usize, |span, done| {
-            copied =
-                copied && view.read(remote, reference.address.wrapping_add(done as u64), span, work.tally());
-        })?;
+        target.walk(offset, body, |span, done| copied = copied && read(done, span))?;
+        copied = copied && Span::writing(end, |end| read(body, end));
         fence(Acquire);
         if copied && stands() {
-            return Ok(());
+            let place = |end: Span| target.walk(offset + body, end.len(), |span, _| span.copy_from(end));
+            return Ok(Span::reading(end, place)?);
         }
         visit.channel.responder_pulls.store(view.can_pull().into(), Relaxed);
         Err(Stop::Resend)
