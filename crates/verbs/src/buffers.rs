@@ -5,6 +5,7 @@ use ghostnic_host::foreign::Span;
 
 use crate::access::{Grant, Rights};
 use crate::adapter::Adapter;
+use crate::window::WindowUse;
 use crate::{Access, Cause, KeyFault, Operation, Refusal, Sge};
 
 /// A locked queue pair's view of the device's keys.
@@ -33,24 +34,33 @@ impl Keys<'_> {
 
     /// Looking up the region too makes its deregistration wait for this queue pair.
     #[cold]
-    fn window(self, key: u32) -> Option<Grant> {
-        let (grant, region) = self.adapter.windows.grant(key, self.queue_pair)?;
-        self.region(region).map(|_| grant)
+    fn window(self, key: u32) -> Option<(Grant, WindowUse)> {
+        let (grant, region, in_use) = self.adapter.windows.grant(key, self.queue_pair)?;
+        self.region(region).map(|_| (grant, in_use))
     }
 
     /// The memory that a peer's write, read or atomic names.
     #[inline(always)]
-    pub fn remote(self, rights: Rights, operation: &Operation, length: u32) -> Result<Piece, Refusal> {
-        let (key, mut is_on_demand) = (operation.remote_key, false);
+    pub fn remote(
+        self,
+        rights: Rights,
+        operation: &Operation,
+        length: u32,
+    ) -> Result<(Piece, Option<WindowUse>), Refusal> {
+        let (key, mut is_on_demand, mut window) = (operation.remote_key, false, None);
         let address = rights.locate(operation, length, || {
-            let grant = self.region(key).or_else(|| self.window(key))?;
+            let grant = self.region(key).or_else(|| {
+                let (grant, in_use) = self.window(key)?;
+                window = Some(in_use);
+                Some(grant)
+            })?;
             is_on_demand = grant.access.contains(Access::ON_DEMAND);
             Some(grant)
         })?;
         // SAFETY: the range is in a region, whose deregistration waits for this queue pair's lock.
         let span =
             address.map_or(Span::EMPTY, |address| unsafe { Span::new(address as usize, length as usize) });
-        Ok(Piece { span, key: Some(key), is_on_demand })
+        Ok((Piece { span, key: Some(key), is_on_demand }, window))
     }
 }
 

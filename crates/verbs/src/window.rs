@@ -1,8 +1,9 @@
 //! Memory windows: keys for part of a region, which work requests grant and take back.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use ghostnic_host::lock::Lock;
+use ghostnic_host::lock::{Backoff, Lock};
 
 use crate::access::Grant;
 use crate::key_table::key_index;
@@ -35,11 +36,25 @@ pub enum WindowFault {
     Bounds,
 }
 
-#[derive(Clone, Copy)]
 struct Binding {
     region: u32,
     queue_pair: u32,
     grant: Grant,
+    uses: WindowUse,
+}
+
+/// Held during a copy through a window. The end of the binding waits for it.
+#[derive(Clone, Default)]
+pub struct WindowUse(Arc<()>);
+
+impl WindowUse {
+    /// The others are in the middle of one copy, and need no lock that a binder holds.
+    fn outlast_the_others(mut self) {
+        let mut backoff = Backoff::default();
+        while Arc::get_mut(&mut self.0).is_none() {
+            backoff.wait();
+        }
+    }
 }
 
 struct Window {
@@ -60,13 +75,14 @@ impl Contents {
     fn set_binding(&mut self, key: u32, binding: Option<Binding>) {
         let Some(window) = self.by_index.get_mut(&key_index(key)) else { return };
         window.key = key;
-        if let Some(old) = std::mem::replace(&mut window.binding, binding)
-            && let Some(count) = self.bound.remove(&old.region).filter(|&count| count > 1)
-        {
-            self.bound.insert(old.region, count - 1);
-        }
-        if let Some(new) = binding {
+        if let Some(new) = &binding {
             *self.bound.entry(new.region).or_default() += 1;
+        }
+        if let Some(old) = std::mem::replace(&mut window.binding, binding) {
+            if let Some(count) = self.bound.remove(&old.region).filter(|&count| count > 1) {
+                self.bound.insert(old.region, count - 1);
+            }
+            old.uses.outlast_the_others();
         }
     }
 
@@ -85,13 +101,14 @@ pub(crate) struct WindowTable(Lock<Contents>);
 impl WindowTable {
     /// What `key` grants to a queue pair, and the key of the region behind it.
     #[cold]
-    pub fn grant(&self, key: u32, queue_pair: u32) -> Option<(Grant, u32)> {
+    pub fn grant(&self, key: u32, queue_pair: u32) -> Option<(Grant, u32, WindowUse)> {
         let contents = self.0.lock();
         let window = contents.by_index.get(&key_index(key)).filter(|window| window.key == key)?;
         let binding = window
             .binding
+            .as_ref()
             .filter(|bound| window.kind == WindowKind::Domain || bound.queue_pair == queue_pair)?;
-        Some((binding.grant, binding.region))
+        Some((binding.grant, binding.region, binding.uses.clone()))
     }
 
     pub fn bound_to(&self, region: u32) -> usize {
@@ -133,7 +150,10 @@ impl WindowTable {
             length,
             address: region.address + offset,
         };
-        contents.set_binding(key, Some(Binding { region: region_key, queue_pair, grant }));
+        contents.set_binding(
+            key,
+            Some(Binding { region: region_key, queue_pair, grant, uses: WindowUse::default() }),
+        );
         Ok(())
     }
 
@@ -179,11 +199,11 @@ impl Drop for MemoryWindow {
         let device = self.domain.context().device();
         if !device.is_inherited() {
             let mut contents = device.adapter().windows.0.lock();
-            let region = contents.by_index.get(&key_index(self.key)).and_then(|window| window.binding);
+
             contents.set_binding(self.key, None);
             contents.by_index.remove(&key_index(self.key));
             drop(contents);
-            region.inspect(|binding| device.wait_for_users(binding.region));
+
             device.adapter().keys.release(self.key);
         }
     }

@@ -11,6 +11,7 @@ use ghostnic_host::foreign::Span;
 
 use super::Work;
 use crate::buffers::{Buffers, Keys, Piece};
+use crate::window::WindowUse;
 use crate::{
     Cause, Completion, CompletionFlags, CompletionOpcode, Error, EventKind, KeyFault, Observation, Opcode,
     Operation, Refusal, Result, Sge, State, Status, Transport,
@@ -53,6 +54,7 @@ pub enum Target<'a> {
     Region {
         memory: Piece,
         written: bool,
+        window: Option<WindowUse>,
     },
 }
 
@@ -61,7 +63,7 @@ impl Target<'_> {
     #[inline(always)]
     pub fn walk(&self, at: usize, length: usize, mut each: impl FnMut(Span, usize)) -> Result<(), Refusal> {
         match self {
-            Self::Region { memory, written } => {
+            Self::Region { memory, written, .. } => {
                 each(memory.part(at, length, *written).ok_or(Refusal::Key(KeyFault::Unmapped))?.span, 0)
             }
             Self::Receive { buffers, offset } => {
@@ -178,8 +180,8 @@ impl Work {
                 return Ok(Target::Receive { buffers, offset });
             }
         }
-        let memory = self.keys().remote(self.rights(), &arrival.operation, arrival.length)?;
-        Ok(Target::Region { memory, written: opcode != Opcode::Read })
+        let (memory, window) = self.keys().remote(self.rights(), &arrival.operation, arrival.length)?;
+        Ok(Target::Region { memory, written: opcode != Opcode::Read, window })
     }
 
     /// All of a message's data has been moved.
