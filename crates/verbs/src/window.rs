@@ -34,6 +34,8 @@ pub enum WindowFault {
     Region,
     #[error("the region does not cover the range")]
     Bounds,
+    #[error("a window of type 1 cannot be zero-based, nor one of type 2 empty")]
+    Shape,
 }
 
 struct Binding {
@@ -133,6 +135,9 @@ impl WindowTable {
         if window.kind == WindowKind::Domain && length == 0 {
             contents.set_binding(key, None);
             return Ok(());
+        }
+        if length == 0 || window.kind == WindowKind::Domain && access.contains(Access::ZERO_BASED) {
+            return Err(WindowFault::Shape);
         }
         let mut needed = Access::BIND_WINDOW;
         needed.set(Access::LOCAL_WRITE, access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC));
