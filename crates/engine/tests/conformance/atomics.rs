@@ -1,9 +1,9 @@
-//! Compare-and-swap and fetch-and-add.
+//! Compare-and-swap, fetch-and-add and atomic writes.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 
-use ghostnic_verbs::{CompletionOpcode, EventKind, Opcode, State, Status};
+use ghostnic_verbs::{Access, CompletionOpcode, EventKind, Opcode, State, Status};
 
 use crate::case::{Case, all_need, case};
 use crate::rig::*;
@@ -15,6 +15,8 @@ pub fn cases() -> Vec<Case> {
         case(a_short_result_buffer_is_a_length_error),
         case(additions_from_many_threads_and_queue_pairs_are_all_distinct),
         case(compare_and_swap_makes_a_lock),
+        case(an_atomic_write_is_never_seen_in_part),
+        case(an_atomic_write_needs_one_aligned_word_and_the_right_to_write).once_per_link(),
     ];
     all_need(Feature::Atomics, cases)
 }
@@ -115,4 +117,33 @@ fn compare_and_swap_makes_a_lock(rig: &Rig) {
     };
     thread::scope(|scope| (1..=3).for_each(|owner| _ = scope.spawn(move || count_under_the_lock(owner))));
     remote.assert_holds(8, &(3 * ROUNDS).to_ne_bytes());
+}
+
+fn an_atomic_write_is_never_seen_in_part(rig: &Rig) {
+    let ((a, _b), local, remote) = (rig.pair(RC), rig.a.buffer(16), rig.b.buffer(8));
+    local.write(0, &[[0; 8], [0xff; 8]].concat());
+    remote.write(0, &[0xff; 8]);
+    for round in 0..200 {
+        a.post(&Request::new(Opcode::AtomicWrite, &[local.sge(round % 2 * 8, 8)], remote.all()));
+        let done = until("an atomic write", || {
+            assert!([0, u64::MAX].contains(&remote.word(0).load(SeqCst)));
+            try_next(&a.sends)
+        });
+        assert_eq!((done.status(), done.opcode), (Status::Success, CompletionOpcode::AtomicWrite));
+        assert_eq!(remote.contents(), local.read(round % 2 * 8, 8));
+    }
+}
+
+fn an_atomic_write_needs_one_aligned_word_and_the_right_to_write(rig: &Rig) {
+    let (local, remote) = (rig.a.buffer(16), rig.b.buffer(16));
+    let unwritable = rig.b.buffer_with(8, FULL_ACCESS - Access::REMOTE_WRITE);
+    for (length, target, status) in [
+        (8, remote.sge(4, 8), Status::RemoteInvalidRequest),
+        (16, remote.all(), Status::LocalLength),
+        (8, unwritable.all(), Status::RemoteAccess),
+    ] {
+        let (a, _b) = rig.pair(RC);
+        a.post(&Request::new(Opcode::AtomicWrite, &[local.sge(0, length)], target));
+        a.sent(0, status);
+    }
 }

@@ -47,6 +47,10 @@ pub fn all_need(feature: Feature, cases: Vec<Case>) -> Vec<Case> {
     cases.into_iter().map(|case| case.needs(feature)).collect()
 }
 
+pub fn all_once(cases: impl IntoIterator<Item = Case>) -> Vec<Case> {
+    cases.into_iter().map(Case::once_per_link).collect()
+}
+
 impl Case {
     pub fn needs(mut self, feature: Feature) -> Self {
         self.needs.push(feature);

@@ -39,8 +39,7 @@ fn spec(queue: &CompletionQueue, capacity: Capacity) -> QueuePairSpec<'_> {
 
 /// Returns the errno.
 fn try_register(end: &End, address: usize, length: usize, access: Access) -> i32 {
-    // SAFETY: the region is dropped before any request names it.
-    errno(unsafe { end.domain.register(address, length, address as u64, access) })
+    errno(end.register(address as u64, length, address as u64, access))
 }
 
 fn the_limits_are_those_of_a_big_card(rig: &Rig) {

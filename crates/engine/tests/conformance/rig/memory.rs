@@ -47,14 +47,14 @@ impl Mapping {
         ptr::with_exposed_provenance_mut(self.address + offset)
     }
 
-    fn read(&self, offset: usize, length: usize) -> Vec<u8> {
+    pub fn read(&self, offset: usize, length: usize) -> Vec<u8> {
         let mut bytes = vec![0; length];
         // SAFETY: `pointer` checked the range, and no reference to it exists.
         unsafe { ptr::copy_nonoverlapping(self.pointer(offset, length), bytes.as_mut_ptr(), length) };
         bytes
     }
 
-    fn write(&self, offset: usize, bytes: &[u8]) {
+    pub fn write(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: `pointer` checked the range, and no reference to it exists.
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), self.pointer(offset, bytes.len()), bytes.len()) };
     }
@@ -125,6 +125,10 @@ impl Buffer {
         // SAFETY: the range is in the mapping, which outlives the region and is only touched through pointers.
         unsafe { end.domain.register(address, self.length + 2 * self.margin, address as u64, access) }
             .unwrap()
+    }
+
+    pub fn region(&self) -> &MemoryRegion {
+        self.region.as_ref().unwrap()
     }
 
     /// SGEs keep the dead key.

@@ -11,8 +11,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use ghostnic_engine::Settings;
 use ghostnic_verbs::{
-    Access, AsyncEvent, CompletionQueue, Context, Description, Device, GlobalRoute, Opcode, Path, Port,
-    ProtectionDomain, Transport,
+    Access, AsyncEvent, CompletionQueue, Context, Description, Device, GlobalRoute, MemoryRegion, Opcode,
+    Path, Port, ProtectionDomain, Transport,
 };
 use tempfile::TempDir;
 
@@ -127,6 +127,18 @@ impl End {
 
     pub fn description(&self) -> &Description {
         self.context.device().description()
+    }
+
+    /// Memory that the test keeps mapped for as long as requests name it, unless it is on demand.
+    pub fn register(
+        &self,
+        address: u64,
+        length: usize,
+        iova: u64,
+        access: Access,
+    ) -> ghostnic_verbs::Result<MemoryRegion> {
+        // SAFETY: as the caller must ensure, and the suite touches such memory only through pointers.
+        unsafe { self.domain.register(address as usize, length, iova, access) }
     }
 
     pub fn completion_queue(&self, capacity: u32) -> CompletionQueue {

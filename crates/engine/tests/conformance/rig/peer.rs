@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use ghostnic_verbs::{
     Access, AddressHandle, AsyncEvent, AttributeMask, Attributes, Capacity, Completion, CompletionQueue,
-    Counter, Destination, EventKind, Mtu, Path, Port, QueuePair, QueuePairSpec, SendRequest, Sge, State,
-    Status, Transport,
+    Counter, Destination, EventKind, Mtu, Path, Port, QueuePair, QueuePairSpec, SendRequest, Sge,
+    SharedReceiveQueue, State, Status, Transport,
 };
 
 use super::{Buffer, End, RC, Request, UC, UD, errno, next, try_next, until};
@@ -78,9 +78,11 @@ pub fn required_mask(transport: Transport, to: State) -> AttributeMask {
         | match (to, transport) {
             (State::Init, UD) => M::PKEY_INDEX | M::PORT | M::QKEY,
             (State::Init, _) => M::PKEY_INDEX | M::PORT | M::ACCESS_FLAGS,
-            (State::ReadyToReceive, UC) => path,
-            (State::ReadyToReceive, RC) => path | M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER,
-            (State::ReadyToSend, RC) => {
+            (State::ReadyToReceive, UC | Transport::XrcSend) => path,
+            (State::ReadyToReceive, RC | Transport::XrcReceive) => {
+                path | M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER
+            }
+            (State::ReadyToSend, RC | Transport::XrcSend) => {
                 M::SQ_PSN | M::MAX_QP_RD_ATOMIC | M::RETRY_CNT | M::RNR_RETRY | M::TIMEOUT
             }
             (State::ReadyToSend, _) => M::SQ_PSN,
@@ -105,6 +107,7 @@ pub struct Peer {
     address: Option<AddressHandle>,
     /// For the routing header of an empty datagram.
     header: Option<Buffer>,
+    shared: Option<SharedReceiveQueue>,
     tag: u64,
     pub end: End,
 }
@@ -123,8 +126,23 @@ impl End {
         sends: &CompletionQueue,
         receives: &CompletionQueue,
     ) -> Peer {
+        self.assemble(options.into(), sends, receives, None)
+    }
+
+    /// Like [`End::peer`], for one whose receives are those of `shared`.
+    pub fn peer_sharing(&self, options: impl Into<Options>, shared: &SharedReceiveQueue) -> Peer {
+        self.assemble(options.into(), &self.completion_queue(128), &self.completion_queue(128), Some(shared))
+    }
+
+    fn assemble(
+        &self,
+        options: Options,
+        sends: &CompletionQueue,
+        receives: &CompletionQueue,
+        shared: Option<&SharedReceiveQueue>,
+    ) -> Peer {
         static TAGS: AtomicU64 = AtomicU64::new(1 << 40);
-        let (options, tag) = (options.into(), TAGS.fetch_add(1, Ordering::Relaxed));
+        let tag = TAGS.fetch_add(1, Ordering::Relaxed);
         let Options { transport, capacity, signal_all, .. } = options;
         let spec = QueuePairSpec {
             transport,
@@ -135,13 +153,14 @@ impl End {
             tag,
         };
         Peer {
-            queue_pair: self.domain.create_queue_pair(&spec).unwrap(),
+            queue_pair: self.domain.create_queue_pair_with(&spec, shared).unwrap(),
             sends: sends.clone(),
             receives: receives.clone(),
             options,
             remote_qkey: QKEY,
             address: None,
             header: (transport == UD).then(|| self.buffer_with(40, Access::LOCAL_WRITE)),
+            shared: shared.cloned(),
             tag,
             end: self.clone(),
         }
@@ -205,7 +224,10 @@ impl Peer {
 
     #[track_caller]
     pub fn receive(&self, id: u64, sges: &[Sge]) {
-        self.post_receive(id, sges).unwrap();
+        match &self.shared {
+            Some(shared) => shared.post(id, sges).unwrap(),
+            None => self.post_receive(id, sges).unwrap(),
+        }
     }
 
     /// Posts a receive with room for a message of no bytes.

@@ -48,6 +48,16 @@ impl Request {
         Self::new(Opcode::CompareSwap, &[local], remote).operands(compare, swap)
     }
 
+    /// A bind or a local invalidation.
+    pub fn local(operation: Operation) -> Self {
+        Self { operation, ..Self::empty() }
+    }
+
+    /// Names the XRC queue that it is for.
+    pub fn via(self, shared_queue: u32) -> Self {
+        Self { operation: Operation { shared_queue, ..self.operation }, ..self }
+    }
+
     pub fn operands(self, compare_add: u64, swap: u64) -> Self {
         Self { operation: Operation { compare_add, swap, ..self.operation }, ..self }
     }

@@ -1,0 +1,119 @@
+//! The SQD state, and what a move to the error state leaves of requests that were under way.
+
+use ghostnic_verbs::State::{Error, ReadyToSend, SendQueueDrained};
+use ghostnic_verbs::Status::{Flushed, Success};
+use ghostnic_verbs::{AttributeMask, Attributes, Counter, EventKind, Transport};
+
+use crate::case::{Case, all_once, case, over};
+use crate::rig::*;
+
+pub fn cases() -> Vec<Case> {
+    let mut cases = all_once([
+        case(the_event_comes_only_if_it_was_asked_for),
+        case(an_error_ends_a_drain_without_its_event).needs(Feature::ReceiverNotReady),
+    ]);
+    cases.extend(all_once(over(&TRANSPORTS, a_drained_queue_pair_receives_but_holds_its_sends)));
+    cases.extend([
+        case(the_event_comes_while_nobody_polls).needs(Feature::ReceiverNotReady),
+        case(a_drained_queue_pair_holds_its_writes_but_takes_its_peers),
+        case(what_was_delivered_is_not_flushed),
+    ]);
+    cases
+}
+
+fn drain(peer: &Peer) {
+    let new = Attributes { state: SendQueueDrained, notify_drained: true, ..Attributes::default() };
+    peer.modify(&new, AttributeMask::STATE | AttributeMask::EN_SQD_ASYNC_NOTIFY).unwrap();
+}
+
+fn the_event_comes_only_if_it_was_asked_for(rig: &Rig) {
+    let (a, _b) = rig.pair(RC);
+    drain(&a);
+    a.await_event(EventKind::SendQueueDrained);
+    for state in [SendQueueDrained, ReadyToSend, SendQueueDrained] {
+        a.move_to(state);
+        assert!(!a.attributes().draining);
+    }
+    rig.a.assert_no_event();
+}
+
+fn the_event_comes_while_nobody_polls(rig: &Rig) {
+    for size in SMALL_AND_LARGE {
+        let ((a, b), local, remote) = (rig.pair(RC), rig.a.buffer(size), rig.b.buffer(size));
+        a.post(&Request::send(local.all()).id(1));
+        a.await_count(Counter::RnrRetries, 1);
+        drain(&a);
+        a.post(&Request::empty().id(2));
+        assert!(a.attributes().draining);
+        rig.a.assert_no_event();
+        b.receive(1, &[remote.all()]);
+        b.receive_empty(2);
+        a.await_event(EventKind::SendQueueDrained);
+        assert_eq!((a.state(), a.attributes().draining), (SendQueueDrained, false));
+        a.sent(1, Success);
+        b.received(1, Success);
+        remote.assert_holds(0, &local.contents());
+        b.mark(&a);
+        b.assert_no_completion();
+        a.move_to(ReadyToSend);
+        b.received(2, Success);
+        a.sent(2, Success);
+
+        b.receive_empty(3);
+        a.post(&Request::empty().unsignaled());
+        drain(&a);
+        a.await_event(EventKind::SendQueueDrained);
+    }
+}
+
+fn an_error_ends_a_drain_without_its_event(rig: &Rig) {
+    let (a, _b) = rig.pair(RC);
+    a.post(&Request::empty().id(1));
+    drain(&a);
+    a.post(&Request::empty().id(2));
+    a.move_to(Error);
+    (1..3).for_each(|id| _ = a.sent(id, Flushed));
+    rig.a.assert_no_event();
+}
+
+fn a_drained_queue_pair_receives_but_holds_its_sends(rig: &Rig, transport: Transport) {
+    let (a, b) = rig.pair(transport);
+    a.move_to(SendQueueDrained);
+    for id in 0..3 {
+        b.receive_empty(id);
+        a.post(&Request::empty().id(id));
+    }
+    b.mark(&a);
+    a.assert_no_completion();
+    b.assert_no_completion();
+    a.move_to(ReadyToSend);
+    for id in 0..3 {
+        b.received(id, Success);
+        a.sent(id, Success);
+    }
+}
+
+fn a_drained_queue_pair_holds_its_writes_but_takes_its_peers(rig: &Rig) {
+    let ((a, b), local, remote) = (rig.pair(RC), rig.a.buffer(16), rig.b.buffer(16));
+    a.move_to(SendQueueDrained);
+    a.post(&Request::write(local.sge(0, 8), remote.sge(0, 8)));
+    b.run(&Request::write(remote.sge(8, 8), local.sge(8, 8)));
+    local.assert_holds(8, &remote.read(8, 8));
+    remote.verify();
+    a.move_to(ReadyToSend);
+    a.sent(0, Success);
+    remote.assert_holds(0, &local.read(0, 8));
+}
+
+/// A card has the acknowledgement long before a program can hear of the message from its peer.
+fn what_was_delivered_is_not_flushed(rig: &Rig) {
+    for size in SMALL_AND_LARGE {
+        let ((a, b), local, remote) = (rig.pair(RC), rig.a.buffer(size), rig.b.buffer(size));
+        (0..20).for_each(|id| b.receive(id, &[remote.all()]));
+        (0..21).for_each(|id| a.post(&Request::send(local.all()).id(id)));
+        (0..20).for_each(|id| _ = b.received(id, Success));
+        a.move_to(Error);
+        (0..21).for_each(|id| _ = a.sent(id, if id < 20 { Success } else { Flushed }));
+        remote.expect(0, &local.contents());
+    }
+}
