@@ -85,6 +85,16 @@ fn draining_migration_and_counters() {
 }
 
 #[test]
+fn a_fork_harms_neither_process() {
+    cases_pass_on_every_tier("fork");
+}
+
+#[test]
+fn killed_peers_fail_and_stopped_ones_are_waited_for() {
+    cases_pass_on_every_tier("lost_peers");
+}
+
+#[test]
 fn one_sided_requests_reach_any_memory() {
     let _cores = reserve_cores();
     cases_pass_on_every_tier("one_sided");

@@ -18,16 +18,6 @@ static int entries(const char *directory)
 	return count;
 }
 
-static void exchange(struct rig_pair *p)
-{
-	rig_fill(p->a.buf, RIG_BUF, 1);
-	rig_recv(&p->b, 1, 0, RIG_BUF);
-	rig_send(&p->a, 2, RIG_BUF, 0);
-	rig_done("the send", p->a.scq, 2);
-	rig_done("the receive", p->b.rcq, 1);
-	rig_check_fill("the message", p->b.buf, RIG_BUF, 1);
-}
-
 static void destroy_end(struct rig_end *e)
 {
 	MUST(ibv_destroy_qp(e->qp));
@@ -61,7 +51,7 @@ static void closing_leaves_nothing(void)
 
 	for (int round = 0; round < 3; round++) {
 		struct rig_pair *p = rig_rc_pair(with_channel);
-		exchange(p);
+		rig_exchange(p, 1);
 		destroy_pair(p);
 		check_nothing_is_left(threads, descriptors);
 	}
@@ -73,7 +63,7 @@ static void closing_destroys_what_remains(void)
 	int threads = entries("/proc/self/task"), descriptors = entries("/proc/self/fd");
 	struct rig_pair *p = rig_rc_pair(plain);
 
-	exchange(p);
+	rig_exchange(p, 1);
 	MUST(ibv_close_device(p->a.dev->ctx));
 	check_nothing_is_left(threads, descriptors);
 	REFUSED(ibv_dereg_mr(p->a.mr), EINVAL);
@@ -89,14 +79,14 @@ static void contexts_talk_and_close_apart(void)
 	rig_connect(&p.a, rig_addr_of(&p.b));
 	rig_connect(&p.b, rig_addr_of(&p.a));
 	destroy_pair(other);
-	exchange(&p);
+	rig_exchange(&p, 1);
 }
 
 static void *open_use_and_close(void *unused)
 {
 	for (int round = 0; round < 25; round++) {
 		struct rig_pair *p = rig_rc_pair(with_channel);
-		exchange(p);
+		rig_exchange(p, 1);
 		destroy_pair(p);
 	}
 	return unused;
@@ -119,7 +109,7 @@ static void a_forked_child_opens_afresh(void)
 	struct rig_pair *p = rig_rc_pair(with_channel);
 	int status;
 
-	exchange(p);
+	rig_exchange(p, 1);
 	pid_t child = rig_fork();
 	if (!child) {
 		struct rig_pair *own = rig_rc_pair(plain);
@@ -128,14 +118,14 @@ static void a_forked_child_opens_afresh(void)
 		REFUSED(ibv_post_send(p->a.qp, &(struct ibv_send_wr){ .opcode = IBV_WR_SEND }, &bad), EACCES);
 		/* Exit handlers tear down what a child inherited, which must not hurt either process. */
 		destroy_pair(p);
-		exchange(own);
+		rig_exchange(own, 1);
 		destroy_pair(own);
 		exit(0);
 	}
 	CHECK_EQ("waitpid", waitpid(child, &status, 0), child);
 	CHECK_EQ("the child's exit status", status, 0);
 	memset(p->b.buf, RIG_BLANK, RIG_BUF);
-	exchange(p);
+	rig_exchange(p, 1);
 }
 
 static void nonblocking_descriptors_give_eagain(void)
@@ -154,7 +144,7 @@ static void nonblocking_descriptors_give_eagain(void)
 	FAILS(ibv_get_cq_event(p->b.channel, &cq, &context), -1, EAGAIN);
 
 	MUST(ibv_req_notify_cq(p->b.rcq, 0));
-	exchange(p);
+	rig_exchange(p, 1);
 	rig_cq_event("the message", &p->b);
 	FAILS(ibv_get_cq_event(p->b.channel, &cq, &context), -1, EAGAIN);
 
@@ -221,7 +211,7 @@ static void an_event_not_taken_dies_with_its_queue(void)
 	void *context;
 
 	MUST(ibv_req_notify_cq(p->b.rcq, 0));
-	exchange(p);
+	rig_exchange(p, 1);
 	CHECK(rig_readable(p->b.channel->fd, rig_deadline), "expected an event");
 	MUST(ibv_destroy_qp(p->b.qp));
 	MUST(ibv_destroy_cq(p->b.rcq));

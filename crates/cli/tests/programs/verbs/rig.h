@@ -374,4 +374,15 @@ static inline void rig_no_cq_event(const char *what, struct rig_end *e)
 	CHECK(!rig_readable(e->channel->fd, 0), "%s: expected no CQ event, got one", what);
 }
 
+/* Carries a message from one queue pair of this process to another. */
+static inline void rig_exchange(struct rig_pair *p, unsigned seed)
+{
+	rig_fill(p->a.buf, RIG_BUF, seed);
+	rig_recv(&p->b, 1, 0, RIG_BUF);
+	rig_send(&p->a, 2, RIG_BUF, 0);
+	rig_done("the send", p->a.scq, 2);
+	rig_done("the receive", p->b.rcq, 1);
+	rig_check_fill("the message", p->b.buf, RIG_BUF, seed);
+}
+
 #endif
