@@ -6,8 +6,10 @@ use std::sync::atomic::AtomicU64;
 use ghostnic_host::foreign::Span;
 use ghostnic_host::mapping::span_of;
 
+use crate::access::Grant;
 use crate::adapter::Claim;
 use crate::device::check_unused;
+use crate::region::check_access;
 use crate::{Access, Context, Error, MemoryRegion, ProtectionDomain, Result};
 
 struct Memory {
@@ -43,12 +45,19 @@ impl DeviceMemory {
         })
     }
 
+    /// Cards copy only whole words of 4 bytes.
+    fn part_to_copy(&self, offset: u64, length: usize) -> Result<Span> {
+        let part = self.part(offset, length)?;
+        let is_aligned = offset.is_multiple_of(4) && length.is_multiple_of(4);
+        if is_aligned { Ok(part) } else { Err(Error::UnalignedDeviceCopy { offset, length }) }
+    }
+
     pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.part(offset, bytes.len()).map(|part| Span::reading(bytes, |bytes| part.copy_from(bytes)))
+        self.part_to_copy(offset, bytes.len()).map(|part| Span::reading(bytes, |bytes| part.copy_from(bytes)))
     }
 
     pub fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
-        self.part(offset, bytes.len()).map(|part| Span::writing(bytes, |bytes| bytes.copy_from(part)))
+        self.part_to_copy(offset, bytes.len()).map(|part| Span::writing(bytes, |bytes| bytes.copy_from(part)))
     }
 
     /// Fails while a region uses the memory. Otherwise a drop frees it.
@@ -58,7 +67,7 @@ impl DeviceMemory {
 }
 
 impl ProtectionDomain {
-    /// Registers part of some device memory. Requests name its first byte as address 0.
+    /// Registers part of some device memory, which may be empty. Requests name its first byte as address 0.
     pub fn register_device_memory(
         &self,
         memory: &DeviceMemory,
@@ -70,10 +79,12 @@ impl ProtectionDomain {
         if !access.contains(Access::ZERO_BASED) {
             return Err(Error::NeedsZeroBased);
         }
+        check_access(access)?;
         let bad_range = |_| Error::BadRange { address: offset, length };
-        let address = memory.part(offset, length).map_err(bad_range)?.address();
+        let address = memory.part(offset, length).map_err(bad_range)?.address() as u64;
+        let grant = Grant { domain: self.number(), access, iova: 0, length: length as u64, address };
         // SAFETY: the words are atomics, and the region keeps them alive.
-        let mut region = unsafe { self.register(address, length, address as u64, access) }?;
+        let mut region = unsafe { self.register_grant(grant) }?;
         region.device_memory = Some(memory.clone());
         Ok(region)
     }

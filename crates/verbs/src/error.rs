@@ -75,6 +75,10 @@ pub enum Error {
     NeedsZeroBased,
     #[error("{length} bytes at {offset} are outside the {size} bytes of device memory")]
     OutsideDeviceMemory { offset: u64, length: usize, size: usize },
+    #[error(
+        "a copy of device memory needs an offset and a length that are multiples of 4, not {offset} and {length}"
+    )]
+    UnalignedDeviceCopy { offset: u64, length: usize },
     #[error("only a region with ON_DEMAND access can be prefetched")]
     NotOnDemand,
     #[error("cannot prefetch: {0}")]
@@ -120,6 +124,7 @@ impl Error {
             | Self::WrongMigration { .. }
             | Self::NoSuchXrcObject(_)
             | Self::XrcDomainExists
+            | Self::UnalignedDeviceCopy { .. }
             | Self::NeedsZeroBased
             | Self::NotOnDemand
             | Self::NoDestination => libc::EINVAL,

@@ -17,7 +17,7 @@ pub struct MemoryRegion {
     domain: ProtectionDomain,
 }
 
-fn check_access(access: Access) -> Result<()> {
+pub(crate) fn check_access(access: Access) -> Result<()> {
     let unknown = access.bits() & !Access::all().bits();
     if unknown != 0 {
         Err(Error::UnknownAccess(unknown))
@@ -65,7 +65,13 @@ impl ProtectionDomain {
         iova: u64,
         access: Access,
     ) -> Result<MemoryRegion> {
-        let grant = self.grant(address, length, iova, access)?;
+        // SAFETY: by the caller's promise.
+        unsafe { self.register_grant(self.grant(address, length, iova, access)?) }
+    }
+
+    /// # Safety
+    /// As for [`ProtectionDomain::register`].
+    pub(crate) unsafe fn register_grant(&self, grant: Grant) -> Result<MemoryRegion> {
         let key = self.context().device().adapter().keys.reserve()?;
         let region = MemoryRegion { key, grant, device_memory: None, domain: self.clone() };
         region.open();
@@ -144,7 +150,7 @@ impl MemoryRegion {
         let Self { key, ref grant, .. } = *self;
         self.device().adapter().keys.insert(key, grant);
         // Only the owner can bring pages in on demand, so peers never learn of such a region.
-        if !grant.access.contains(Access::ON_DEMAND) {
+        if !grant.access.contains(Access::ON_DEMAND) && grant.length != 0 {
             // SAFETY: by the promise of `register`, and the link forgets the span when the region closes.
             let memory = unsafe { Span::new(grant.address as usize, grant.length as usize) };
             self.device().link().register(key, grant, memory);

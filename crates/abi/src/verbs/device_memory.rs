@@ -4,7 +4,6 @@ use std::ffi::{c_int, c_void};
 
 use ghostnic_verbs::{Access, DeviceMemory};
 
-use super::context::OpenContext;
 use super::memory::create_in;
 use crate::c::{ibv_alloc_dm_attr, ibv_context, ibv_dm, ibv_mr, ibv_pd};
 use crate::cast::{self, Handle};
@@ -18,13 +17,16 @@ impl Handle for ibv_dm {
 pub unsafe extern "C" fn alloc(context: *mut ibv_context, attr: *mut ibv_alloc_dm_attr) -> *mut ibv_dm {
     guard::or_null(|| {
         // SAFETY: by the call's contract.
-        let (open, attr) = unsafe { (OpenContext::at(context)?, cast::input(attr)?) };
+        let (open, attr) =
+            unsafe { (cast::hidden_even_if_inherited(cast::extended(context))?, cast::input(attr)?) };
         if attr.comp_mask != 0 {
             return Err(Errno::INVALID);
         }
         let visible =
             ibv_dm { context, memcpy_to_dm: Some(write), memcpy_from_dm: Some(read), ..ibv_dm::default() };
-        open.create(|_| Ok((visible, open.verbs.create_device_memory(attr.length)?)))
+        let make = |_| Ok((visible, open.verbs.create_device_memory(attr.length)?));
+        // Linux lets a forked child do this. It needs no lock but that of the context's list, so it stays off that.
+        if open.verbs.device().is_inherited() { cast::create(None, make) } else { open.create(make) }
     })
 }
 
