@@ -77,12 +77,14 @@ pub struct Port {
     pub lid: u16,
     pub manager_lid: u16,
     pub mtu: Mtu,
+    /// The entries at the start of the GID table. The rest are empty.
     pub gids: Vec<Gid>,
     pub pkeys: Vec<u16>,
 }
 
 impl Port {
     pub const NUMBER: u8 = 1;
+    pub const GID_TABLE_LENGTH: u32 = 8;
 
     pub fn gid(&self, index: u32) -> Result<Gid> {
         let entries = self.gids.len();

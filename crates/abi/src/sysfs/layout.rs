@@ -73,6 +73,9 @@ fn add_port(tree: &mut Tree, directory: &Path, port: &Port) {
         tree.file(directory.join(format!("gid_attrs/types/{index}")), gid_type);
         tree.file(directory.join(format!("gid_attrs/ndevs/{index}")), INTERFACE);
     }
+    for index in port.gids.len()..Port::GID_TABLE_LENGTH as usize {
+        tree.file(directory.join(format!("gids/{index}")), groups(&[0; 16]));
+    }
     for (index, pkey) in port.pkeys.iter().enumerate() {
         tree.file(directory.join(format!("pkeys/{index}")), format_args!("{pkey:#06x}"));
     }

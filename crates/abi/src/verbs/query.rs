@@ -89,7 +89,7 @@ fn port_attributes(device: &Device, number: u8) -> Result<ibv_port_attr> {
         state: port::STATE.code,
         max_mtu: port.mtu as u32,
         active_mtu: port.mtu as u32,
-        gid_tbl_len: cast::number(port.gids.len())?,
+        gid_tbl_len: cast::number(Port::GID_TABLE_LENGTH)?,
         port_cap_flags: port::CAPABILITIES,
         max_msg_sz: device.limits.message_bytes,
         bad_pkey_cntr: violations.pkey,
@@ -109,8 +109,14 @@ fn port_attributes(device: &Device, number: u8) -> Result<ibv_port_attr> {
     })
 }
 
+/// The GID at an index of the table, unless that entry is empty.
+fn gid_at(device: &Description, port: u32, index: u32) -> Result<Option<ibv_gid>> {
+    let gid = device.numbered_port(port)?.gids.get(index as usize).map(|gid| ibv_gid { raw: gid.0 });
+    if index < Port::GID_TABLE_LENGTH { Ok(gid) } else { Err(Errno::INVALID) }
+}
+
 fn entry(device: &Description, port_num: u32, gid_index: u32) -> Result<ibv_gid_entry> {
-    let gid = ibv_gid { raw: device.numbered_port(port_num)?.gid(gid_index)?.0 };
+    let gid = gid_at(device, port_num, gid_index)?.ok_or(Errno(libc::ENODATA))?;
     Ok(ibv_gid_entry { gid, gid_index, port_num, gid_type: c::IBV_GID_TYPE_IB, ndev_ifindex: 0 })
 }
 
@@ -181,14 +187,19 @@ pub unsafe extern "C" fn port_as_of_old(
 pub unsafe extern "C" fn gid(context: *mut ibv_context, port: u8, index: c_int, out: *mut ibv_gid) -> c_int {
     guard::or_minus_one(|| {
         // SAFETY: by the call's contract.
-        unsafe { cast::output(out, entry(description(context)?, port.into(), cast::number(index)?)?.gid) }
+        unsafe {
+            cast::output(
+                out,
+                gid_at(description(context)?, port.into(), cast::number(index)?)?.unwrap_or_default(),
+            )
+        }
     })
 }
 
 pub unsafe extern "C" fn gid_type(context: *mut ibv_context, port: u8, index: u32, out: *mut u32) -> c_int {
     // SAFETY: by the call's contract.
     guard::or_minus_one(|| unsafe {
-        entry(description(context)?, port.into(), index)?;
+        gid_at(description(context)?, port.into(), index)?;
         cast::output(out, SYSFS_GID_TYPE_IB)
     })
 }

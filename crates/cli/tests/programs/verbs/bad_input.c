@@ -27,6 +27,9 @@ static void queries_check_their_indices(void)
 	FAILS(ibv_query_gid(d->ctx, RIG_PORT, d->port.gid_tbl_len, &gid), -1, EINVAL);
 	FAILS(ibv_query_pkey(d->ctx, RIG_PORT, d->port.pkey_tbl_len, &pkey), -1, EINVAL);
 	CHECK_EQ("index of an absent P_Key", ibv_get_pkey_index(d->ctx, RIG_PORT, htons(0x1234)), -1);
+	MUST(ibv_query_gid(d->ctx, RIG_PORT, d->port.gid_tbl_len - 1, &gid));
+	CHECK(!gid.global.subnet_prefix && !gid.global.interface_id, "expected an empty entry to read as zero");
+	REFUSED(ibv_query_gid_ex(d->ctx, RIG_PORT, d->port.gid_tbl_len - 1, &entry, 0), ENODATA);
 	REFUSED(ibv_query_gid_ex(d->ctx, 256 + RIG_PORT, 0, &entry, 0), EINVAL);
 	REFUSED(ibv_query_gid_ex(d->ctx, RIG_PORT, 0, &entry, 1), EINVAL);
 	REFUSED(ibv_query_gid_table(d->ctx, &entry, 0, 0), -EINVAL);
