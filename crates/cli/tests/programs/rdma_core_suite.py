@@ -9,7 +9,7 @@ import sys
 import unittest
 
 
-class Outcomes(unittest.TextTestResult):
+class Outcomes(unittest.TestResult):
     def addSuccess(self, test: unittest.TestCase) -> None:
         print("passed", test.id(), "", sep="\t", flush=True)
 
@@ -24,7 +24,10 @@ def main() -> int:
     del sys.argv[1:]
     importlib.import_module("args_parser").parser.parse_args()
     suite = unittest.defaultTestLoader.loadTestsFromNames([f"tests.{module}" for module in modules])
-    return 0 if unittest.TextTestRunner(resultclass=Outcomes).run(suite).wasSuccessful() else 1
+    outcomes = suite.run(Outcomes())
+    for test, traceback in outcomes.failures + outcomes.errors:
+        print("FAILED", test.id(), traceback, file=sys.stderr)
+    return 0 if outcomes.wasSuccessful() else 1
 
 
 if __name__ == "__main__":
