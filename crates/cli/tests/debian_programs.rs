@@ -31,6 +31,13 @@ fn ibv_devices_and_ibv_devinfo_describe_one_active_port() {
         assert_eq!(field("link_layer:"), "InfiniBand");
         assert_eq!(field("max_qp_wr:"), "32768");
         assert_eq!(field("max_sge:"), "30");
+        assert_eq!(field("max_srq:"), "65536");
+        assert_eq!(field("max_mw:"), "1048576");
+        assert_eq!(field("max_mcast_grp:"), "8192");
+        assert_eq!(field("hca_core_clock:"), "1000000kHZ");
+        for flag in ["XRC", "SRQ_RESIZE", "MEM_WINDOW_TYPE_2B", "AUTO_PATH_MIG", "ODP_SUPPORT_IMPLICIT"] {
+            assert!(info.lines().any(|line| line.trim() == flag), "{flag}: {info}");
+        }
         assert!(field("GID[  0]:").starts_with("fe80:"), "{info}");
     }
 }
@@ -74,6 +81,39 @@ fn ibv_rc_pingpong_with_timestamps_and_builders() {
                 options.contains("-t"),
                 "{options}: {output}"
             );
+        }
+    }
+}
+
+/// Runs a pingpong with checks of its data, once for each set of options.
+fn checked_pingpongs(program: &str, variants: &[&str]) {
+    let sandbox = Sandbox::unprivileged();
+    for options in variants {
+        for output in pair(&sandbox, None, &format!("{program} -c -n 200 {options}")) {
+            assert!(
+                output.contains("200 iters in") && !output.contains("invalid data"),
+                "{options}: {output}"
+            );
+        }
+    }
+}
+
+#[test]
+fn ibv_rc_pingpong_with_paging_and_device_memory() {
+    checked_pingpongs("ibv_rc_pingpong", &["-o", "-o -P", "-o -O", "-o -s 100000", "-j"]);
+}
+
+#[test]
+fn ibv_srq_pingpong() {
+    checked_pingpongs("ibv_srq_pingpong", &["", "-e -g 0", "-o"]);
+}
+
+#[test]
+fn ibv_xsrq_pingpong() {
+    let sandbox = Sandbox::unprivileged();
+    for options in ["", "-e -g 0", "-o", "-s 100000"] {
+        for output in pair(&sandbox, None, &format!("ibv_xsrq_pingpong -n 200 {options}")) {
+            assert!(output.ends_with("success\n"), "{options}: {output}");
         }
     }
 }
@@ -163,6 +203,21 @@ fn ib_read_bw() {
 #[test]
 fn ib_atomic_bw() {
     perftest_as_each_user("ib_atomic_bw", &["", "-A CMP_AND_SWAP", "-b", "-q 16"]);
+}
+
+#[test]
+fn perftest_runs_on_shared_queues_and_xrc() {
+    // As ourselves: perftest leaves files of fixed names in `/tmp` for XRC, which no other user could open again.
+    let sandbox = Sandbox::new();
+    for options in ["--use-srq", "--use-srq -q 16", "--use-srq -c UD"] {
+        perftest(&sandbox, None, "ib_send_bw", options);
+    }
+    perftest(&sandbox, None, "ib_send_lat", "--use-srq");
+    for operation in ["send", "write", "read", "atomic"] {
+        for measure in ["lat", "bw"] {
+            perftest(&sandbox, None, &format!("ib_{operation}_{measure}"), "-c XRC");
+        }
+    }
 }
 
 #[test]

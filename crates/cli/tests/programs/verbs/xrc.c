@@ -105,6 +105,50 @@ static void one_connection_reaches_several_queues(void)
 	MUST(ibv_close_xrcd(l.xrcd));
 }
 
+/* The messages are longer than any ring, and come from two processes, so their parts alternate. */
+static void long_messages_of_two_connections_share_a_queue(void)
+{
+	enum { LONG = 4 << 20, SENDERS = 2 };
+	int file = fileno(MAKE(tmpfile())), numbers[2], index = 0;
+	uint32_t number;
+
+	MUST(pipe(numbers));
+	while (index < SENDERS && rig_fork())
+		index++;
+	struct rig_dev *d = rig_open();
+	struct ibv_xrcd *xrcd = MAKE(open_domain(d, file, O_CREAT));
+	struct ibv_mr *mr = MAKE(ibv_reg_mr(d->pd, MAKE(malloc(SENDERS * LONG)), SENDERS * LONG, RIG_ACCESS));
+	if (index < SENDERS) {
+		struct rig_end sender = new_sender(d), target = new_target(d, xrcd);
+		connect_target(&target, rig_addr_of(&sender));
+		rig_connect(&sender, rig_addr_of(&target));
+		rig_fill(mr->addr, LONG, target.qp->qp_num);
+		MUST(read(numbers[0], &number, sizeof number) != sizeof number);
+		struct ibv_sge sge = { (uintptr_t)mr->addr, LONG, mr->lkey };
+		struct ibv_send_wr wr = { .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND,
+					  .send_flags = IBV_SEND_SIGNALED, .qp_type.xrc.remote_srqn = number }, *bad;
+		MUST(ibv_post_send(sender.qp, &wr, &bad));
+		rig_done("the send", sender.scq, 0);
+		_exit(0);
+	}
+	struct rig_end queue = new_queue(d, xrcd);
+	for (int i = 0; i < SENDERS; i++) {
+		struct ibv_sge sge = { (uintptr_t)mr->addr + i * LONG, LONG, mr->lkey };
+		struct ibv_recv_wr wr = { .wr_id = sge.addr, .sg_list = &sge, .num_sge = 1 }, *bad;
+		MUST(ibv_post_srq_recv(queue.srq, &wr, &bad));
+	}
+	MUST(ibv_get_srq_num(queue.srq, &number));
+	for (int i = 0; i < SENDERS; i++)
+		MUST(write(numbers[1], &number, sizeof number) != sizeof number);
+	for (int i = 0; i < SENDERS; i++) {
+		struct ibv_wc wc;
+		CHECK(rig_poll(queue.rcq, &wc) && !wc.status && wc.byte_len == LONG, "expected a whole message");
+		rig_check_fill("the message", (void *)wc.wr_id, LONG, wc.qp_num);
+	}
+	while (wait(NULL) > 0)
+		continue;
+}
+
 static void one_sided_requests_use_the_domain_of_the_queue(void)
 {
 	struct link l = new_link();
@@ -232,6 +276,7 @@ int main(int argc, char **argv)
 {
 	static const struct rig_case cases[] = {
 		CASE(one_connection_reaches_several_queues),
+		CASE(long_messages_of_two_connections_share_a_queue),
 		CASE(one_sided_requests_use_the_domain_of_the_queue),
 		CASE(a_queue_of_another_domain_is_refused),
 		CASE(xrc_objects_check_their_arguments),
