@@ -59,6 +59,8 @@ pub enum Error {
     NoDestination,
     #[error("{length} bytes of inline data exceed the queue pair's {most}; raise max_inline_data")]
     InlineTooLong { length: u64, most: u32 },
+    #[error("{count} SGEs exceed the queue pair's {most}; raise max_send_sge")]
+    TooManySges { count: usize, most: u32 },
     #[error("{0} is not for a queue pair of this transport, or for one with a shared receive queue")]
     WrongQueuePair(&'static str),
     #[error("a multicast group needs a GID that starts with 0xff and a LID from 0xc000 to 0xfffe")]
@@ -95,6 +97,7 @@ impl Error {
             | Self::OutOfMemory { .. }
             | Self::SendQueueFull { .. }
             | Self::ReceiveQueueFull { .. }
+            | Self::TooManySges { .. }
             | Self::InlineTooLong { .. } => libc::ENOMEM,
             Self::Busy { .. } => libc::EBUSY,
             Self::Unsupported(_) => libc::EOPNOTSUPP,

@@ -76,8 +76,11 @@ impl Batch {
     pub fn set_sges(&mut self, sges: &[Sge]) -> Result<()> {
         let (start, most) = (self.sges.len(), self.capacity.send_sges as usize);
         let draft = self.latest()?;
-        if !draft.sges.is_empty() || sges.len() > most {
+        if !draft.sges.is_empty() {
             return Err(Errno::INVALID);
+        }
+        if sges.len() > most {
+            return Err(ghostnic_verbs::Error::TooManySges { count: sges.len(), most: most as u32 }.into());
         }
         draft.sges = start..start + sges.len();
         self.sges.extend_from_slice(sges);

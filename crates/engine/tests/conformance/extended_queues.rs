@@ -81,7 +81,7 @@ fn a_batch_is_posted_whole_or_not_at_all(rig: &Rig) {
     // SAFETY: none is inline.
     let post = |batch: &[SendRequest<'_>]| errno(unsafe { a.post_sends(batch.iter().copied()) });
     (1..4).for_each(|id| b.receive_empty(id));
-    assert_eq!(post(&[good(7), good(8), SendRequest { sges: &[Sge::default(); 99], ..good(9) }]), EINVAL);
+    assert_eq!(post(&[good(7), good(8), SendRequest { sges: &[Sge::default(); 99], ..good(9) }]), ENOMEM);
     assert_eq!(post(&[6, 7, 8, 9].map(good)), ENOMEM);
     assert_eq!([post(&[]), post(&[1, 2, 3].map(good))], [0; 2]);
     for id in 1..4 {

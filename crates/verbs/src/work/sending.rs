@@ -57,7 +57,9 @@ impl Work {
         if transport == Transport::Datagram && request.destination.is_none() {
             return Err(Error::NoDestination);
         }
-        Error::check_range("num_sge", request.sges.len() as u64, 0, capacity.send_sges)?;
+        if request.sges.len() > capacity.send_sges as usize {
+            return Err(Error::TooManySges { count: request.sges.len(), most: capacity.send_sges });
+        }
         let length = Sge::total(request.sges);
         if request.is_inline() && length > capacity.inline_limit(opcode).into() {
             return Err(Error::InlineTooLong { length, most: capacity.inline_bytes });

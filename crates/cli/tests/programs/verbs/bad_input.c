@@ -147,7 +147,7 @@ static void wrong_sends_are_named_by_bad_wr(void)
 	REFUSED_SEND(EOPNOTSUPP, .opcode = IBV_WR_TSO);
 	REFUSED_SEND(EINVAL, .opcode = IBV_WR_SEND, .sg_list = sges, .num_sge = -1);
 	REFUSED_SEND(EINVAL, .opcode = IBV_WR_SEND, .sg_list = NULL, .num_sge = 1);
-	REFUSED_SEND(EINVAL, .opcode = IBV_WR_SEND, .sg_list = sges, .num_sge = p->a.cap.max_send_sge + 1);
+	REFUSED_SEND(ENOMEM, .opcode = IBV_WR_SEND, .sg_list = sges, .num_sge = p->a.cap.max_send_sge + 1);
 	REFUSED_SEND(ENOMEM, .opcode = IBV_WR_SEND, .sg_list = sges, .num_sge = 1, .send_flags = IBV_SEND_INLINE);
 	rig_expect_nothing("requests from bad_wr on", p->a.scq);
 	CHECK_EQ("the state", rig_state(&p->a), IBV_QPS_RTS);

@@ -200,7 +200,7 @@ static void a_batch_is_posted_whole_or_not_at_all(void)
 	ibv_wr_set_inline_data(qp = start_with_send(a), a->buf, INLINE + 1);
 	REFUSED(ibv_wr_complete(qp), ENOMEM);
 	ibv_wr_set_sge_list(qp = start_with_send(a), 3, (struct ibv_sge[3]){ 0 });
-	REFUSED(ibv_wr_complete(qp), EINVAL);
+	REFUSED(ibv_wr_complete(qp), ENOMEM);
 	ibv_wr_rdma_read(qp = start_with_send(a), 0, 0);
 	ibv_wr_set_inline_data(qp, a->buf, 8);
 	REFUSED(ibv_wr_complete(qp), EINVAL);
