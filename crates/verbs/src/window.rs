@@ -30,7 +30,7 @@ pub enum WindowFault {
     StillBound,
     #[error("only a window of type 2 can be invalidated")]
     WrongKind,
-    #[error("the region is gone, of another domain, or lacks MW_BIND or LOCAL_WRITE")]
+    #[error("the region is gone, zero-based, of another domain, or lacks MW_BIND or LOCAL_WRITE")]
     Region,
     #[error("the region does not cover the range")]
     Bounds,
@@ -143,7 +143,8 @@ impl WindowTable {
         needed.set(Access::LOCAL_WRITE, access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC));
         let region =
             region(region_key).filter(|region| region.domain == domain && region.access.contains(needed));
-        let region = region.ok_or(WindowFault::Region)?;
+        let region =
+            region.filter(|region| !region.access.contains(Access::ZERO_BASED)).ok_or(WindowFault::Region)?;
         let offset = start.wrapping_sub(region.iova);
         if offset > region.length || length > region.length - offset {
             return Err(WindowFault::Bounds);

@@ -206,7 +206,8 @@ fn a_faulty_bind_breaks_the_queue_pair(rig: &Rig, kind: WindowKind) {
     let [window, foreign_window] = [&rig.b, &other].map(|end| end.domain.create_window(kind).unwrap());
     let [good, unbindable, read_only, mut gone] =
         [BINDABLE, FULL_ACCESS, Access::BIND_WINDOW, BINDABLE].map(|access| rig.b.buffer_with(8, access));
-    let foreign = other.buffer_with(8, BINDABLE);
+    let (foreign, zero_based) =
+        (other.buffer_with(8, BINDABLE), rig.b.buffer_with(8, BINDABLE | Access::ZERO_BASED));
     let whole = |window, buffer: &Buffer, access| binding(window, 2, buffer, buffer.all(), access).0;
     let outside = |range| binding(&window, 2, &good, range, Access::REMOTE).0;
     let mut faulty = vec![
@@ -217,6 +218,7 @@ fn a_faulty_bind_breaks_the_queue_pair(rig: &Rig, kind: WindowKind) {
         whole(&window, &gone, Access::REMOTE),
         whole(&foreign_window, &good, Access::REMOTE),
         whole(&foreign_window, &foreign, Access::REMOTE),
+        binding(&window, 2, &zero_based, Sge { address: 0, ..zero_based.all() }, Access::REMOTE).0,
         outside(good.sge(0, 3 * PAGE)),
         outside(Sge { address: good.address() - 2 * PAGE as u64, ..good.all() }),
         outside(Sge { address: u64::MAX, ..good.all() }),
