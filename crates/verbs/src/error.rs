@@ -45,6 +45,8 @@ pub enum Error {
     WrongMask { from: State, to: State, missing: AttributeMask, forbidden: AttributeMask },
     #[error("the queue pair is in {actual:?}, not in {assumed:?} as cur_qp_state says")]
     WrongCurrentState { assumed: State, actual: State },
+    #[error("the send queue is still draining; wait for IBV_EVENT_SQ_DRAINED")]
+    StillDraining,
     #[error("the queue pair is in {state:?}; move it to {needed:?} before posting")]
     NotReady { state: State, needed: State },
     #[error(
@@ -119,6 +121,7 @@ impl Error {
             | Self::NoSuchTransition { .. }
             | Self::WrongMask { .. }
             | Self::WrongCurrentState { .. }
+            | Self::StillDraining
             | Self::NotReady { .. }
             | Self::WrongOpcode { .. }
             | Self::WrongQueuePair(_)

@@ -125,7 +125,10 @@ impl QueuePair {
     /// Sets the attributes that `mask` names: all of them, or on an error none.
     pub fn modify(&self, new: &Attributes, mask: AttributeMask) -> Result<()> {
         if mask.contains(AttributeMask::STATE)
-            && matches!(new.state, State::Error | State::Reset | State::ReadyToReceive)
+            && matches!(
+                new.state,
+                State::Error | State::Reset | State::ReadyToReceive | State::SendQueueDrained
+            )
         {
             self.device().link().catch_up();
         }

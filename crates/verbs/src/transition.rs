@@ -72,5 +72,8 @@ pub(crate) fn plan(
     if mask.contains(M::CUR_STATE) && new.current_state != from {
         return Err(Error::WrongCurrentState { assumed: new.current_state, actual: from });
     }
+    if old.draining && to.sends() {
+        return Err(Error::StillDraining);
+    }
     old.merged(new, mask, device)
 }

@@ -10,7 +10,7 @@ use crate::rig::*;
 pub fn cases() -> Vec<Case> {
     let mut cases = all_once([
         case(the_event_comes_only_if_it_was_asked_for),
-        case(an_error_ends_a_drain_without_its_event).needs(Feature::ReceiverNotReady),
+        case(only_an_error_ends_a_drain_early).needs(Feature::ReceiverNotReady),
     ]);
     cases.extend(all_once(over(&TRANSPORTS, a_drained_queue_pair_receives_but_holds_its_sends)));
     cases.extend([
@@ -66,11 +66,17 @@ fn the_event_comes_while_nobody_polls(rig: &Rig) {
     }
 }
 
-fn an_error_ends_a_drain_without_its_event(rig: &Rig) {
+fn only_an_error_ends_a_drain_early(rig: &Rig) {
     let (a, _b) = rig.pair(RC);
     a.post(&Request::empty().id(1));
     drain(&a);
     a.post(&Request::empty().id(2));
+    for state in [SendQueueDrained, ReadyToSend] {
+        assert_eq!(
+            errno(a.modify(&Attributes { state, ..Attributes::default() }, AttributeMask::STATE)),
+            libc::EINVAL
+        );
+    }
     a.move_to(Error);
     (1..3).for_each(|id| _ = a.sent(id, Flushed));
     rig.a.assert_no_event();
