@@ -146,6 +146,46 @@ static void a_lost_writer_does_not_block_deregistration(void)
 	}
 }
 
+static const union ibv_gid group = { .raw = { 0xff, 0x12, [15] = 1 } };
+enum { GROUP_LID = 0xc001 };
+
+static struct rig_pair *join_group(void)
+{
+	struct rig_pair *p = rig_ud_pair();
+	struct ibv_ah_attr route = { .grh.dgid = group, .is_global = 1, .dlid = GROUP_LID, .port_num = RIG_PORT };
+
+	MUST(ibv_attach_mcast(p->b.qp, &group, GROUP_LID));
+	p->a.ah = MAKE(ibv_create_ah(p->a.dev->pd, &route));
+	return p;
+}
+
+/* Far more is sent than can wait for the stopped member. */
+static void a_lost_member_costs_its_group_no_datagram(void)
+{
+	enum { EACH = 300, LENGTH = 1000 };
+	struct rig_side *s = rig_two_processes();
+
+	if (!s->child) {
+		join_group();
+		rig_tell(s, 0);
+		pause();
+	}
+	rig_hear(s);
+	struct rig_pair *p = join_group();
+	stop(s);
+	for (int id = 0; id < 2 * EACH; id++) {
+		if (id == EACH)
+			rig_kill(s);
+		rig_fill(p->a.buf, LENGTH, id);
+		rig_recv(&p->b, id, 0, RIG_GRH + LENGTH);
+		rig_post(&p->a, (struct ibv_send_wr){ .wr_id = id, .opcode = IBV_WR_SEND,
+						      .wr.ud = { p->a.ah, 0xffffff, RIG_QKEY } }, LENGTH);
+		rig_done("a send to the group", p->a.scq, id);
+		rig_done("the live member's copy", p->b.rcq, id);
+		rig_check_fill("its data", p->b.buf + RIG_GRH, LENGTH, id);
+	}
+}
+
 int main(int argc, char **argv)
 {
 	static const struct rig_case cases[] = {
@@ -154,6 +194,7 @@ int main(int argc, char **argv)
 		CASE(a_stopped_peer_is_waited_for),
 		CASE(a_stopped_receiver_blocks_nothing_else),
 		CASE(a_lost_writer_does_not_block_deregistration),
+		CASE(a_lost_member_costs_its_group_no_datagram),
 	};
 	return rig_main(argc, argv, cases, COUNT(cases));
 }
