@@ -135,7 +135,7 @@ impl<'a> World<'a> {
         let id = self.next_id;
         let request = self.request(post);
         if post.flaw == Some(Flaw::TooManySges) {
-            return assert_eq!(self.requester.peer.try_post(&request), libc::EINVAL);
+            return assert_eq!(self.requester.peer.try_post(&request), libc::ENOMEM);
         }
         let status = match post.flaw {
             _ if self.failure.is_some() => Status::Flushed,
