@@ -99,6 +99,7 @@ impl CompletionQueue {
     }
 
     /// Asks for one event on the channel, at the next completion, or at the next solicited or failed one.
+    /// If the last poll found nothing, completions that have come since then count too.
     pub fn arm(&self, solicited_only: bool) {
         if self.0.store.arm(solicited_only) {
             self.0.context.device().link().arm();

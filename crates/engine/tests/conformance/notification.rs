@@ -14,6 +14,7 @@ use crate::rig::*;
 pub fn cases() -> Vec<Case> {
     let mut cases = vec![
         case(one_arming_gives_one_event_for_a_later_completion),
+        case(a_completion_between_an_empty_poll_and_the_arming_is_announced),
         case(a_failure_counts_as_solicited),
         case(a_sleeping_sender_hears_of_every_kind_of_completion),
         case(two_sleepers_play_ping_pong),
@@ -65,6 +66,33 @@ fn one_arming_gives_one_event_for_a_later_completion(rig: &Rig) {
     a.run(&Request::empty());
     (0..3).for_each(|id| _ = b.received(id, Success));
     a.mark(&b);
+    assert!(!is_readable(&channel));
+}
+
+fn a_completion_between_an_empty_poll_and_the_arming_is_announced(rig: &Rig) {
+    let (a, b, channel) = pair_with_listening_b(rig, RC);
+    let deliver = |id, flags| {
+        let before = b.count(Counter::Receives);
+        b.receive_empty(id);
+        a.run(&Request::empty().with(flags));
+        b.await_count(Counter::Receives, before + 1);
+    };
+    b.assert_no_completion();
+    deliver(0, SendFlags::empty());
+    b.receives.arm(true);
+    assert!(!is_readable(&channel));
+    b.receives.arm(false);
+    take_event(&channel, &b.receives, RECEIVES);
+    b.received(0, Success);
+
+    b.assert_no_completion();
+    deliver(1, SendFlags::SOLICITED);
+    b.receives.arm(true);
+    take_event(&channel, &b.receives, RECEIVES);
+
+    // After an event the program knows that it has to poll.
+    deliver(2, SendFlags::SOLICITED);
+    b.receives.arm(false);
     assert!(!is_readable(&channel));
 }
 

@@ -1,9 +1,9 @@
 //! The completions that wait to be polled, and the slots that they hold.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 
-use ghostnic_host::lock::Lock;
+use ghostnic_host::lock::{Guard, Lock};
 
 use super::fifo::Fifo;
 use crate::adapter::Adapter;
@@ -49,6 +49,8 @@ impl Retired {
 struct Contents {
     entries: Fifo<Entry>,
     arming: Arming,
+    /// The least arming that would have announced one of the completions added since some were last taken.
+    missed: Option<Arming>,
     overrun: bool,
     options: CompletionOptions,
     queues: Vec<Arc<Retired>>,
@@ -59,6 +61,8 @@ pub(crate) struct CompletionStore {
     contents: Lock<Contents>,
     /// The number of entries, so that an empty poll takes no lock.
     length: AtomicUsize,
+    /// Whether the last thing that the program learnt of the queue is that it was empty.
+    found_empty: AtomicBool,
     adapter: Arc<Adapter>,
     pub notifications: Option<EventSource<()>>,
     pub errors: EventSource<EventKind>,
@@ -75,6 +79,7 @@ impl CompletionStore {
         let contents = Contents {
             entries,
             arming: Arming::Off,
+            missed: None,
             overrun: false,
             options: CompletionOptions::default(),
             queues: Vec::new(),
@@ -83,6 +88,7 @@ impl CompletionStore {
         Ok(Self {
             contents: Lock::new(contents),
             length: AtomicUsize::new(0),
+            found_empty: AtomicBool::new(false),
             adapter,
             notifications,
             errors,
@@ -126,9 +132,14 @@ impl CompletionStore {
     #[inline(always)]
     pub fn take(&self, most: usize, mut each: impl FnMut(usize, &Completion)) -> usize {
         if self.len() == 0 {
+            if !self.found_empty.load(Ordering::Relaxed) {
+                self.found_empty.store(true, Ordering::Relaxed);
+            }
             return 0;
         }
         let contents = &mut *self.contents.lock();
+        contents.missed = None;
+        self.found_empty.store(false, Ordering::Relaxed);
         let mut taken = 0;
         while taken < most
             && let Some(entry) = contents.entries.get(0)
@@ -143,6 +154,9 @@ impl CompletionStore {
     }
 
     /// Returns whether there is a channel to notify.
+    ///
+    /// A completion that came between an empty poll and the arming counts as having come just after it. UCX
+    /// depends on that: it sleeps without polling again.
     pub fn arm(&self, solicited_only: bool) -> bool {
         if self.notifications.is_none() {
             return false;
@@ -152,7 +166,21 @@ impl CompletionStore {
             self.adapter.armed_queues.fetch_add(1, Ordering::SeqCst);
         }
         contents.arming = contents.arming.max(if solicited_only { Arming::Solicited } else { Arming::Any });
+        if self.found_empty.load(Ordering::Relaxed)
+            && self.len() != 0
+            && contents.missed.is_some_and(|needed| contents.arming >= needed)
+        {
+            self.announce(contents);
+        }
         true
+    }
+
+    fn announce(&self, mut contents: Guard<'_, Contents>) {
+        self.disarm(&mut contents);
+        contents.missed = None;
+        self.found_empty.store(false, Ordering::Relaxed);
+        drop(contents);
+        self.notifications.iter().for_each(|channel| channel.raise(()));
     }
 
     fn disarm(&self, contents: &mut Contents) {
@@ -216,9 +244,9 @@ impl Reporter {
         contents.entries.push(Entry { completion, queue: self.queue, retires: retires as u32 });
         store.length.store(contents.entries.len(), Ordering::Relaxed);
         if contents.arming >= needed {
-            store.disarm(&mut contents);
-            drop(contents);
-            store.notifications.iter().for_each(|channel| channel.raise(()));
+            store.announce(contents);
+        } else {
+            contents.missed = Some(contents.missed.map_or(needed, |missed| missed.min(needed)));
         }
         Ok(())
     }
