@@ -1,6 +1,7 @@
 //! libibverbs' private symbols, which vendor libraries such as libmlx5 need in order to load.
 //!
-//! They have no version, and so satisfy whichever `IBVERBS_PRIVATE_N` a library asks for.
+//! They have no version, and so satisfy whichever `IBVERBS_PRIVATE_N` a library asks for. `dlvsym` takes only
+//! an exact match, so they also have that of the newest rdma-core.
 
 use super::export;
 use crate::unsupported;
@@ -22,6 +23,8 @@ export_register_driver!(
     95 96 97 98 99
 );
 
+export!("@IBVERBS_PRIVATE_65": verbs_register_driver_65 => decline_driver);
+
 // The one symbol that is data: a `bool`, false.
 #[cfg(feature = "exports")]
 std::arch::global_asm!(
@@ -30,10 +33,22 @@ std::arch::global_asm!(
     ".type verbs_allow_disassociate_destroy, %object",
     ".size verbs_allow_disassociate_destroy, 1",
     "verbs_allow_disassociate_destroy: .byte 0",
+    ".globl ghostnic.allow_disassociate",
+    ".type ghostnic.allow_disassociate, %object",
+    ".size ghostnic.allow_disassociate, 1",
+    "ghostnic.allow_disassociate: .byte 0",
+    ".symver ghostnic.allow_disassociate, verbs_allow_disassociate_destroy@IBVERBS_PRIVATE_65",
     ".popsection",
 );
 
-export!(
+macro_rules! export_private {
+    ($($entries:tt)+) => {
+        export!($($entries)+);
+        export!("@IBVERBS_PRIVATE_65": $($entries)+);
+    };
+}
+
+export_private!(
     ibv_query_gid_type => query::gid_type,
     __ioctl_final_num_attrs => unsupported::null,
     __verbs_log => unsupported::nothing,
