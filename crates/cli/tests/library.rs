@@ -95,6 +95,11 @@ fn killed_peers_fail_and_stopped_ones_are_waited_for() {
 }
 
 #[test]
+fn habits_of_well_known_programs() {
+    cases_pass_on_every_tier("habits");
+}
+
+#[test]
 fn one_sided_requests_reach_any_memory() {
     let _cores = reserve_cores();
     cases_pass_on_every_tier("one_sided");
