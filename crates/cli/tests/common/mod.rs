@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each test file uses its own part of this module")]
 
+pub mod page;
 pub mod pair;
 
 use std::fs::{self, File, Permissions};
