@@ -98,6 +98,34 @@ class Ucx:
 
 
 @dataclass(frozen=True)
+class MpiPingPong:
+    """mpi_pingpong.c on two ranks of Open MPI. `transport` is the options of `mpirun` that choose one."""
+
+    name: str
+    transport: str
+    size: int
+    count: int
+    on_ghostnic: bool = False
+
+    def measure(self, rig: Rig) -> Figures:
+        program = [rig.compiled("mpi_pingpong", compiler="mpicc"), str(self.size), str(self.count)]
+        # Each rank gets a core by `taskset`, since mpirun's own binding ignores the CPUs that it was given.
+        first, second = (["-np", "1", "taskset", "--cpu-list", str(core), *program] for core in rig.cores)
+        placement = [
+            "--allow-run-as-root",
+            "--bind-to",
+            "none",
+            "--oversubscribe",
+            "--mca",
+            "mpi_yield_when_idle",
+            "0",
+        ]
+        launcher = rig.launcher("--require-traffic") if self.on_ghostnic else []
+        mpirun = ["mpirun", *placement, *self.transport.split(), *first, ":", *second]
+        return json_figures(rig.run([*launcher, *mpirun]))
+
+
+@dataclass(frozen=True)
 class Floor:
     """A limit of the machine, from floor.c."""
 

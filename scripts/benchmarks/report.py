@@ -32,6 +32,7 @@ def preamble(rig: Rig, rounds: int) -> str:
         "ghostnic": printed(r"(\d\S*)", str(rig.ghostnic), "--version"),
         "perftest": printed(r"Version: (\S+)", "ib_send_lat", "--version"),
         "UCX": printed(r"[Vv]ersion:? (\S+)", "ucx_info", "-v"),
+        "Open MPI": printed(r"(\d\S*)", "mpirun", "--version"),
     }
     return "\n".join(
         [

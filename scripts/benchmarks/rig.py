@@ -61,7 +61,7 @@ class Process:
             env={
                 name: value
                 for name, value in os.environ.items()
-                if not name.startswith(("GHOSTNIC_", "UCX_"))
+                if not name.startswith(("GHOSTNIC_", "UCX_", "OMPI_MCA_"))
             },
             process_group=0,
         )
@@ -108,10 +108,10 @@ class Rig:
         self.directory = directory
         self.cores = two_cores()
 
-    def compiled(self, name: str, *flags: str) -> str:
+    def compiled(self, name: str, *flags: str, compiler: str = "cc") -> str:
         binary = self.directory / name
         if not binary.exists():
-            self.run(["cc", "-O2", "-pthread", "-o", str(binary), str(SOURCES / f"{name}.c"), *flags])
+            self.run([compiler, "-O2", "-pthread", "-o", str(binary), str(SOURCES / f"{name}.c"), *flags])
         return str(binary)
 
     def launcher(self, *options: str) -> list[str]:

@@ -4,7 +4,15 @@ import operator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from .programs import Connections, Floor, OpenDevice, Perftest, Program, Ucx
+from .programs import (
+    Connections,
+    Floor,
+    MpiPingPong,
+    OpenDevice,
+    Perftest,
+    Program,
+    Ucx,
+)
 
 KIB, MIB = 1 << 10, 1 << 20
 SIZE_NAMES = {8: "8 B", 64 * KIB: "64 KiB", MIB: "1 MiB"}
@@ -13,6 +21,7 @@ LARGE = (64 * KIB, MIB)
 # Runs are short, so that a program and its peer meet the machine in the same state.
 ROUND_TRIPS = 20_000
 WAKING_ROUND_TRIPS = 5_000
+MPI_ROUND_TRIPS = 100_000
 SMALL_MESSAGES = 500_000
 STREAM_BYTES = 2 << 30
 
@@ -88,6 +97,13 @@ def copy_bandwidth(program: str, size: int, target: Target | None = None) -> Row
     return perftest_row("bandwidth", Perftest(program, size, count), memcpy, target)
 
 
+def mpi_latency(target: Target) -> Row:
+    verbs = "--mca pml ucx -x UCX_TLS=rc_verbs,ud_verbs,self"
+    subject = MpiPingPong("Open MPI on UCX", verbs, 8, MPI_ROUND_TRIPS, on_ghostnic=True)
+    peer = MpiPingPong("Open MPI's `vader`", "--mca pml ob1 --mca btl vader,self", 8, MPI_ROUND_TRIPS)
+    return Row("MPI ping-pong 8 B", "median", subject, peer, target)
+
+
 def on_tier(tier: str, row: Row) -> Row:
     assert isinstance(row.subject, Perftest)
     subject = replace(row.subject, settings=(f"GHOSTNIC_TIERS={tier}",))
@@ -130,6 +146,7 @@ SECTIONS: dict[str, list[Row]] = {
         ),
         *(send_bandwidth(size, Target("≥", 1.5)) for size in LARGE),
         *ring_write_latency(),
+        mpi_latency(Target("≤", 2)),
         Row("Open device, time to open", "time", OpenDevice(), target=Target("<", 10)),
         Row("Open device, resident growth", "resident", OpenDevice(), target=Target("<", 4)),
         Row("Open device, CPU when idle", "idle", OpenDevice(), target=Target("≤", 0)),
