@@ -4,7 +4,8 @@ use std::ffi::c_int;
 
 use ghostnic_verbs::{Destination, Opcode, Operation, SendFlags, SendRequest, Transport};
 
-use super::{qp, window};
+use super::qp::{self, Pair};
+use super::window;
 use crate::c::{self, ibv_qp, ibv_recv_wr, ibv_send_wr, ibv_srq, long_send_wr};
 use crate::cast;
 use crate::guard::{self, Errno, Result};
@@ -100,12 +101,33 @@ unsafe fn send_request<'a>(whole: *const long_send_wr, transport: Transport) -> 
     })
 }
 
+/// # Safety
+/// As for [`send_request`], and the data of an inline request is readable.
+#[inline(always)]
+unsafe fn post_one(pair: &Pair, wr: *const ibv_send_wr) -> Result<()> {
+    // SAFETY: by the caller's promise.
+    Ok(unsafe { pair.verbs.post_send(&send_request(wr.cast(), pair.transport)?) }?)
+}
+
+/// # Safety
+/// As for [`post_one`].
+#[inline(never)]
+unsafe fn post_unusual(pair: &Pair, wr: *const ibv_send_wr) -> Result<()> {
+    // SAFETY: by the caller's promise.
+    unsafe { post_one(pair, wr) }
+}
+
 pub unsafe extern "C" fn send(qp: *mut ibv_qp, first: *mut ibv_send_wr, bad: *mut *mut ibv_send_wr) -> c_int {
     // SAFETY: by the call's contract, which also makes the data of an inline request readable.
     unsafe {
         post_chain(first, bad, |wr| {
             let pair = qp::pair(qp)?;
-            pair.verbs.post_send(&send_request(wr.cast(), pair.transport)?)?;
+            // Each branch is compiled knowing its condition, so the usual requests pay nothing for the others.
+            if (*wr).opcode < Opcode::LocalInvalidate as u32 && pair.transport != Transport::XrcSend {
+                post_one(pair, wr)
+            } else {
+                post_unusual(pair, wr)
+            }?;
             Ok((*wr).next)
         })
     }
