@@ -64,6 +64,7 @@ pub struct Responder {
 
 /// One record, with the channel that it is in.
 struct Visit<'a> {
+    peer: &'a Peer,
     view: &'a View,
     channel: &'a Channel,
     record: &'a Record<'a>,
@@ -90,12 +91,18 @@ impl Responder {
         let channel = &*inbound.channel;
         let (start, first_answer, bytes_before) =
             (self.requests.position(), self.answers.position(), effort.bytes);
+        let mut first_receipt = None;
         while self.requests.position().wrapping_sub(start) < RECORDS_PER_VISIT
             && effort.bytes - bytes_before < BYTES_PER_VISIT
             && let Some(record) = self.requests.peek(&channel.requests)?
             && (self.answers.reserve(&channel.answers, 8).is_some() || self.has_room(channel, 8)?)
         {
-            let visit = Visit { view, channel, record: &record, packet: Packet::parse(record.header)? };
+            let visit = Visit { peer, view, channel, record: &record, packet: Packet::parse(record.header)? };
+            // The program runs beside the progress thread, so this may be the reply to a send made during the visit.
+            if !effort.by_poller && *first_receipt.get_or_insert(visit.packet.receipt) != visit.packet.receipt
+            {
+                break;
+            }
             if self.requests.position() != start {
                 self.requests.read_ahead(&channel.requests);
             }
@@ -119,8 +126,7 @@ impl Responder {
             effort.records += 1;
         }
         if self.requests.position() != start {
-            self.requests.confirm(&channel.requests);
-            peer.receipt.store(self.requests.position().wrapping_add(channel.salt.load(Relaxed)), Release);
+            self.confirm(peer, channel);
         }
         if self.answers.position() != first_answer {
             effort.records += 1;
@@ -129,6 +135,13 @@ impl Responder {
             view.bell.acknowledge(&view.page.attention);
         }
         Ok(())
+    }
+
+    /// Tells the peer how far we have come: in the ring, and in the receipt of whatever we send next.
+    #[inline(always)]
+    fn confirm(&self, peer: &Peer, channel: &Channel) {
+        self.requests.confirm(&channel.requests);
+        peer.receipt.store(self.requests.position().wrapping_add(channel.salt.load(Relaxed)), Release);
     }
 
     /// Whether an answer of `length` bytes fits. If not, the peer rings once it has made room.
@@ -237,7 +250,7 @@ impl Responder {
         endpoint.set_expected_psn(packet.psn.after(packet.mtu.packets(packet.length)));
         if !effort.by_poller || endpoint.core.adapter.has_armed_queues() {
             // The program may exit as soon as it sees the completion, and the acknowledgement must not be lost.
-            self.requests.confirm(&visit.channel.requests);
+            self.confirm(visit.peer, visit.channel);
         }
         let was_established = work.is_established();
         work.accept(&arrival);
