@@ -8,6 +8,7 @@ use std::ffi::{CStr, c_char};
 use std::mem::offset_of;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use ghostnic_host::cancellation::Postponed;
 use ghostnic_host::fork::Birth;
 
 use crate::c::{ibv_context, verbs_context};
@@ -110,6 +111,7 @@ pub unsafe fn destroy<H: Handle>(
     handle: *mut H,
     retire: impl FnOnce(&H::Hidden) -> Result<()>,
 ) -> Result<()> {
+    let _cancellation = Postponed::begin();
     // SAFETY: by the caller's promise.
     retire(unsafe { hidden_even_if_inherited(handle) }?)?;
     let object = Object::around(handle);

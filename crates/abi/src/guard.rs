@@ -3,6 +3,8 @@
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use ghostnic_host::cancellation::Postponed;
+
 /// Why a call failed, as C sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Errno(pub c_int);
@@ -73,6 +75,7 @@ pub fn or<T>(failure: T, call: impl FnOnce() -> Result<T>) -> T {
 /// For calls that return an object, or null and `errno`.
 #[inline(always)]
 pub fn or_null<T>(call: impl FnOnce() -> Result<*mut T>) -> *mut T {
+    let _cancellation = Postponed::begin();
     or(std::ptr::null_mut(), call)
 }
 
@@ -85,6 +88,7 @@ pub fn or_errno(call: impl FnOnce() -> Result<()>) -> c_int {
 /// For calls that return zero, or -1 and `errno`.
 #[inline(always)]
 pub fn or_minus_one(call: impl FnOnce() -> Result<()>) -> c_int {
+    let _cancellation = Postponed::begin();
     or(-1, || call().map(|()| 0))
 }
 

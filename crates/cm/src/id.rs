@@ -230,15 +230,16 @@ impl Id {
         Ok(())
     }
 
-    /// Moves the id, with its waiting events, to another channel. Then waits until those that were taken from the
-    /// old one have been acknowledged.
+    /// Waits until the events that were taken have been acknowledged. Then moves the id, with its waiting events,
+    /// to another channel.
     pub fn migrate(&self, channel: &Channel) -> Result<()> {
+        if !self.manager.is_inherited() {
+            self.ledger.settle();
+        }
         let mut table = self.manager.table();
         for key in table.entry(self.key)?.newcomers().into_iter().chain([self.key]) {
             table.entry(key)?.requeue(channel.queue.clone(), |_| true);
         }
-        drop(table);
-        self.ledger.settle();
         Ok(())
     }
 

@@ -81,6 +81,7 @@ pub fn open(settings: &Settings) -> Result<Device, Error> {
 }
 
 fn leave_mark(path: &Path) {
+    let _cancellation = ghostnic_host::cancellation::Postponed::begin();
     // If the file is gone, so is the run that asked.
     let _ = std::fs::File::options().append(true).open(path).and_then(|mut file| file.write_all(b"."));
 }

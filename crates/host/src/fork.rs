@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::Once;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use crate::cancellation::Postponed;
 use crate::lock::Lock;
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
@@ -90,7 +91,7 @@ impl AsFd for PrivateFd {
 impl Drop for PrivateFd {
     fn drop(&mut self) {
         if !self.birth.is_inherited() {
-            let mut private = PRIVATE.lock();
+            let (_cancellation, mut private) = (Postponed::begin(), PRIVATE.lock());
             private.remove(&self.fd);
             // SAFETY: `self` owns the descriptor, which no fork has closed.
             drop(unsafe { OwnedFd::from_raw_fd(self.fd) });

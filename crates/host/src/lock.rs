@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
+use rustix::time::Timespec;
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 /// Holds a [`Lock`] until it is dropped.
@@ -87,7 +87,7 @@ impl Backoff {
     const SPINS: u32 = 64;
     const YIELDS: u32 = Self::SPINS + 2;
     const WEARY: u32 = Self::YIELDS + 4;
-    const NAP: Duration = Duration::from_micros(10);
+    const NAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000 };
 
     fn is_spinning(&self) -> bool {
         self.0 < Self::SPINS
@@ -103,7 +103,8 @@ impl Backoff {
         } else if self.0 < Self::YIELDS && MAY_YIELD.get() {
             std::thread::yield_now();
         } else {
-            std::thread::sleep(Self::NAP);
+            // Not libc's, which is a cancellation point. A nap that is cut short does no harm.
+            let _ = rustix::thread::nanosleep(&Self::NAP);
         }
         self.0 = self.0.saturating_add(1);
     }

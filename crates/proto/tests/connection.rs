@@ -225,3 +225,13 @@ fn a_lookup_is_answered_once() {
     assert_eq!((asking.handle(&answer, now), asking.deadline()), (Step::default(), None));
     assert!(asked.answer(reply).is_err());
 }
+
+#[test]
+fn leaving_before_the_confirmation_still_disconnects() {
+    let (mut pair, _) = Pair::replied();
+    let ready = sent(pair.active.establish().unwrap());
+    assert!(pair.passive.disconnect(pair.now).send.is_none());
+    assert!(pair.passive.close(pair.now).send.is_none());
+    let farewell = sent(pair.passive.handle(&ready, pair.now));
+    assert_eq!(pair.active.handle(&farewell, pair.now).notice, DISCONNECTED);
+}

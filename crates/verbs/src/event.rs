@@ -99,8 +99,10 @@ impl<K> EventSource<K> {
     }
 
     pub fn acknowledge(&self, events: u32) {
-        *self.ledger.count() -= i64::from(events);
-        self.ledger.settled.notify_all();
+        // Once the count drops, another thread may free the object that holds `self`.
+        let ledger = self.ledger.clone();
+        *ledger.count() -= i64::from(events);
+        ledger.settled.notify_all();
     }
 
     /// Drops the events that the program has not taken yet.

@@ -1,8 +1,10 @@
 //! Event channels and their events.
 
 use std::ffi::{c_int, c_void};
+use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd};
 use std::ptr;
+use std::sync::Arc;
 
 use ghostnic_cm::{Channel, Detail, Event, EventKind, Id, Receipt, Target};
 
@@ -15,7 +17,8 @@ use crate::guard::{self, Errno, Result};
 use crate::verbs::wait;
 
 impl Handle for rdma_event_channel {
-    type Hidden = Channel;
+    /// Shared with the threads that wait on it, since programs destroy it under them.
+    type Hidden = Arc<Channel>;
 }
 
 impl Handle for rdma_cm_event {
@@ -26,12 +29,14 @@ impl Handle for rdma_cm_event {
 pub extern "C" fn create_channel() -> *mut rdma_event_channel {
     guard::or_null(|| {
         let channel = Shared::get()?.manager.create_channel()?;
-        cast::create(None, |_| Ok((rdma_event_channel { fd: channel.as_fd().as_raw_fd() }, channel)))
+        cast::create(None, |_| {
+            Ok((rdma_event_channel { fd: channel.as_fd().as_raw_fd() }, Arc::new(channel)))
+        })
     })
 }
 
 pub unsafe extern "C" fn destroy_channel(channel: *mut rdma_event_channel) {
-    let close_ids = |channel: &Channel| {
+    let close_ids = |channel: &Arc<Channel>| {
         channel.close_ids();
         Ok(())
     };
@@ -113,10 +118,9 @@ unsafe fn welcome(
 /// The next event, once the descriptor has been read. `None` means read again.
 ///
 /// # Safety
-/// `channel` is null or alive.
-unsafe fn take(channel: *mut rdma_event_channel) -> Result<Option<*mut rdma_cm_event>> {
-    // SAFETY: by the caller's promise.
-    let Some(mut event) = unsafe { cast::hidden(channel) }?.event_after_read() else { return Ok(None) };
+/// `channel` is, or was, the struct of `events`. It is alive for as long as any id reports there.
+unsafe fn take(events: &Channel, channel: *mut rdma_event_channel) -> Result<Option<*mut rdma_cm_event>> {
+    let Some(mut event) = events.event_after_read() else { return Ok(None) };
     let (mut id, mut listener) = (event.tag as *mut rdma_cm_id, ptr::null_mut());
     // SAFETY: an id lives until its events are acknowledged.
     unsafe {
@@ -125,7 +129,10 @@ unsafe fn take(channel: *mut rdma_event_channel) -> Result<Option<*mut rdma_cm_e
             let Ok(new) = welcome(newcomer, id, channel) else { return Ok(None) };
             (id, listener) = (new, id);
         } else if matches!(event.kind, EventKind::AddressResolved | EventKind::RouteResolved) {
-            ids::refresh(id)?;
+            // It fails only if another thread is destroying the id, and waits for this event.
+            if ids::refresh(id).is_err() {
+                return Ok(None);
+            }
         } else if let Some(pair) = Lent::by(id) {
             cast::hidden(id)?.cm.follow(&mut event, &pair);
         }
@@ -135,15 +142,19 @@ unsafe fn take(channel: *mut rdma_event_channel) -> Result<Option<*mut rdma_cm_e
 }
 
 pub unsafe extern "C-unwind" fn get(channel: *mut rdma_event_channel, out: *mut *mut rdma_cm_event) -> c_int {
-    wait::for_event(
-        || {
-            // SAFETY: by the call's contract.
-            let channel = unsafe { cast::hidden(channel) }?;
-            if out.is_null() { Err(Errno::INVALID) } else { Ok(channel.as_fd().as_raw_fd()) }
-        },
+    // SAFETY: by the call's contract.
+    let hold = || unsafe { cast::hidden(channel) }.map(|events| Some(events.clone()));
+    // A cancellation must meet no destructor, so it leaks this hold.
+    let Some(events) = guard::or(None, hold).map(ManuallyDrop::new) else { return -1 };
+    let outcome = wait::for_event(
+        || if out.is_null() { Err(Errno::INVALID) } else { Ok(events.as_fd().as_raw_fd()) },
         // SAFETY: by the call's contract.
-        || unsafe { take(channel)?.map_or(Ok(false), |event| cast::output(out, event).map(|()| true)) },
-    )
+        || unsafe {
+            take(&events, channel)?.map_or(Ok(false), |event| cast::output(out, event).map(|()| true))
+        },
+    );
+    drop(ManuallyDrop::into_inner(events));
+    outcome
 }
 
 pub unsafe extern "C" fn acknowledge(event: *mut rdma_cm_event) -> c_int {

@@ -196,8 +196,9 @@ pub unsafe extern "C" fn migrate(id: *mut rdma_cm_id, channel: *mut rdma_event_c
         }
         on_channel(channel, |chosen, events| {
             events::release_held(id);
-            identifier.cm.migrate(events)?;
+            // First, since the new channel's reader may get an event at once.
             let old = ptr::replace(&raw mut (*id).channel, chosen);
+            identifier.cm.migrate(events).inspect_err(|_| (*id).channel = old)?;
             if identifier.is_synchronous.swap(channel.is_null(), Relaxed) {
                 events::free_channel(old);
             }

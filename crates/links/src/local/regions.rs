@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ghostnic_host::adoption::{Adoption, Arena};
+use ghostnic_host::cancellation::Postponed;
 use ghostnic_host::foreign::Span;
 use ghostnic_host::lock::Lock;
 use ghostnic_verbs::Access;
@@ -55,7 +56,7 @@ impl Regions {
     /// Any refusal just leaves the region to the slower tiers.
     fn adopt(&self, key: u32) {
         let Some(arena) = &self.arena else { return };
-        let _alone = self.exclude_adoption();
+        let (_cancellation, _alone) = (Postponed::begin(), self.exclude_adoption());
         let unadopted = |region: &Region| region.adoption.is_none().then_some((region.grant, region.memory));
         let Some((grant, memory)) = self.by_key.lock().get(&key).and_then(unadopted) else { return };
         self.page.shared.region(key).bytes_sent.store(TRIED, Relaxed);

@@ -305,6 +305,8 @@ impl Connection {
     pub fn close(&mut self, now: Instant) -> Step {
         let step = match self.state {
             State::RequestSent => self.reject(Reason::TIMEOUT, Private::default(), now),
+            // The peer may be established already. Its confirmation brings on the disconnection.
+            State::ReplySent if self.is_leaving => Ok(Step::default()),
             State::RequestReceived | State::ReplySent | State::ReplyReceived => {
                 self.reject(Reason::CONSUMER, Private::default(), now)
             }

@@ -204,6 +204,33 @@ static void a_waiting_thread_can_be_cancelled(void)
 	destroy_pair(p);
 }
 
+static void *work_with_a_cancellation_pending(void *finished)
+{
+	MUST(pthread_cancel(pthread_self()));
+	struct rig_pair *p = rig_rc_pair(with_channel);
+	struct ibv_wc wc;
+
+	rig_recv(&p->b, 1, 0, 8);
+	rig_send(&p->a, 2, 8, 0);
+	while (!ibv_poll_cq(p->a.scq, 1, &wc))
+		CHECK(rig_now() < rig_deadline, "expected the send to complete");
+	destroy_pair(p);
+	*(int *)finished = 1;
+	pthread_testcancel();
+	return NULL;
+}
+
+static void no_other_call_acts_on_a_cancellation(void)
+{
+	pthread_t thread;
+	void *result;
+	int finished = 0;
+
+	MUST(pthread_create(&thread, NULL, work_with_a_cancellation_pending, &finished));
+	MUST(pthread_join(thread, &result));
+	CHECK(finished && result == PTHREAD_CANCELED, "expected the cancellation to wait for the thread's own test");
+}
+
 static void an_event_not_taken_dies_with_its_queue(void)
 {
 	struct rig_pair *p = rig_rc_pair(with_channel);
@@ -275,6 +302,7 @@ int main(int argc, char **argv)
 		CASE(nonblocking_descriptors_give_eagain),
 		CASE(a_signal_interrupts_a_wait),
 		CASE(a_waiting_thread_can_be_cancelled),
+		CASE(no_other_call_acts_on_a_cancellation),
 		CASE(an_event_not_taken_dies_with_its_queue),
 		CASE(an_access_error_names_its_queue_pair),
 		CASE(an_overrun_names_its_completion_queue),
