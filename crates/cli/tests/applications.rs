@@ -78,9 +78,19 @@ fn mooncake_reads_and_writes_a_peer() {
     }
 }
 
+fn rados_round_trips(settings: &str) {
+    let plugins = unpacked(&format!("debian/usr/lib/{}-linux-gnu", env::consts::ARCH));
+    let output =
+        run_enclosed(&Sandbox::new(), None, &[&program("applications/ceph.sh"), &plugins, &settings]);
+    assert_eq!(output, "1 bytes verified\n131073 bytes verified\n16777216 bytes verified\n");
+}
+
 #[test]
 fn rados_stores_objects_in_a_ceph_cluster() {
-    let libraries = unpacked(&format!("debian/usr/lib/{}-linux-gnu", env::consts::ARCH));
-    let output = run_enclosed(&Sandbox::new(), None, &[&program("applications/ceph.sh"), &libraries]);
-    assert_eq!(output, "1 bytes verified\n131073 bytes verified\n16777216 bytes verified\n");
+    rados_round_trips("");
+}
+
+#[test]
+fn ceph_connects_through_librdmacm() {
+    rados_round_trips("ms_async_rdma_cm = true\nms_async_rdma_type = iwarp");
 }

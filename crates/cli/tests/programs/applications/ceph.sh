@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Starts a Ceph cluster of one monitor and one OSD that speak only RDMA, then stores objects and fetches them.
-# Usage: ceph.sh DIRECTORY, where the directory holds Ceph's plugins.
+# Usage: ceph.sh DIRECTORY [SETTINGS]. The directory holds Ceph's plugins; the settings are lines of ceph.conf.
 set -euo pipefail
 
 fsid=$(</proc/sys/kernel/random/uuid)
@@ -9,11 +9,12 @@ cat >"$CEPH_CONF" <<EOF
 [global]
 ms_type = async+rdma
 ms_async_rdma_device_name = ghost0
-# The defaults take 4 GiB in each process, and spin for a millisecond after each message.
+# The defaults work too, but let each process register 4 GiB, and spin for a millisecond after each message.
 ms_async_rdma_receive_buffers = 1024
 ms_async_rdma_receive_queue_len = 256
 ms_async_rdma_send_buffers = 128
 ms_async_rdma_polling_us = 0
+${2:-}
 
 fsid = $fsid
 mon_host = v2:127.0.0.1:3300
