@@ -3,6 +3,7 @@
 pub mod address_space;
 pub mod addresses;
 pub mod adoption;
+pub mod cache;
 pub mod cancellation;
 pub mod counters;
 pub mod doorbell;

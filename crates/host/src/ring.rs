@@ -4,9 +4,9 @@
 //! which the consumer polls directly. Longer payloads go to a separate area, so that stale payload can never be
 //! taken for a stamp. Each side keeps its own cursor in private memory and trusts nothing that the other wrote.
 
-use std::arch::asm;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::cache::prefetch;
 use crate::mapping::Shareable;
 
 /// An atomic word. The ring is generic over it so that a model checker can supply its own.
@@ -17,27 +17,6 @@ pub trait Word {
 
 /// How many slots ahead a stream's lines are fetched: enough to hide a transfer between cores.
 const PREFETCH_DISTANCE: u32 = 4;
-
-/// Starts to bring a word's cache line to this core.
-#[inline]
-fn prefetch<W>(word: &W, for_writing: bool) {
-    let word = std::ptr::from_ref(word);
-    // SAFETY: a prefetch changes nothing that a program can see, and never faults.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        if for_writing {
-            asm!("prefetchw [{}]", in(reg) word, options(nostack, preserves_flags, readonly));
-        } else {
-            asm!("prefetcht0 [{}]", in(reg) word, options(nostack, preserves_flags, readonly));
-        }
-        #[cfg(target_arch = "aarch64")]
-        if for_writing {
-            asm!("prfm pstl1keep, [{}]", in(reg) word, options(nostack, preserves_flags, readonly));
-        } else {
-            asm!("prfm pldl1keep, [{}]", in(reg) word, options(nostack, preserves_flags, readonly));
-        }
-    }
-}
 
 impl Word for AtomicU64 {
     #[inline]
@@ -57,6 +36,22 @@ const HEADER_WORDS: usize = 5;
 const SLOT_WORDS: usize = 16;
 const SHORT_START: usize = 1 + HEADER_WORDS;
 const LINE_WORDS: usize = 8;
+/// The header's last words. They give way to a short payload that would not fit in the first line beside them, and
+/// go to the end of the slot. If they are zero they are then left out, so that the record may still be one line.
+const TAIL_WORDS: usize = 2;
+const TAIL_START: usize = SHORT_START - TAIL_WORDS;
+/// In a stamp, beside the length.
+const NO_TAIL: u32 = 1 << 31;
+
+#[inline]
+fn displaces_tail(length: usize) -> bool {
+    (LINE_WORDS - SHORT_START + 1..=SLOT_WORDS - SHORT_START).contains(&length.div_ceil(8))
+}
+
+#[inline]
+fn tail<W>(slot: &[W; SLOT_WORDS], length: usize) -> &[W] {
+    &slot[if displaces_tail(length) { SLOT_WORDS - TAIL_WORDS } else { TAIL_START }..][..TAIL_WORDS]
+}
 
 /// The other side wrote something that the protocol does not allow.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -105,7 +100,8 @@ impl<const SLOTS: usize, const WORDS: usize, W: Word> Ring<SLOTS, WORDS, W> {
     fn place(&self, at: Cursor, length: usize) -> (&[W], Cursor) {
         let (words, position) = (length.div_ceil(8), at.position.wrapping_add(1));
         if words <= SLOT_WORDS - SHORT_START {
-            return (&self.slot(at)[SHORT_START..][..words], Cursor { position, ..at });
+            let start = if displaces_tail(length) { TAIL_START } else { SHORT_START };
+            return (&self.slot(at)[start..][..words], Cursor { position, ..at });
         }
         let left = WORDS - at.long as usize % WORDS;
         let start = if words <= left { at.long } else { at.long.wrapping_add(left as u32) };
@@ -178,10 +174,18 @@ impl<const SLOTS: usize> Producer<SLOTS> {
         length: usize,
     ) {
         let (slot, (_, after)) = (ring.slot(self.next), ring.place(self.next, length));
-        for (word, value) in slot[1..].iter().zip(header) {
-            word.store(value, Ordering::Relaxed);
+        let store = |words: &[W], values: &[u64]| {
+            words.iter().zip(values).for_each(|(word, &value)| word.store(value, Ordering::Relaxed));
+        };
+        let (first, last) = header.split_at(HEADER_WORDS - TAIL_WORDS);
+        let mut stamp = u64::from(after.position) << 32 | length as u64;
+        store(&slot[1..], first);
+        if displaces_tail(length) && last.iter().all(|&value| value == 0) {
+            stamp |= u64::from(NO_TAIL);
+        } else {
+            store(tail(slot, length), last);
         }
-        slot[0].store(u64::from(after.position) << 32 | length as u64, Ordering::Release);
+        slot[0].store(stamp, Ordering::Release);
         self.ends[self.next.position as usize % SLOTS] = after.long;
         self.next = after;
         // Only in a stream: otherwise it would take away the line that an idle consumer polls next.
@@ -238,12 +242,16 @@ impl Consumer {
         if !self.is_next(stamp) {
             return Ok(None);
         }
-        let length = stamp as u32 as usize;
+        let length = (stamp as u32 & !NO_TAIL) as usize;
         if length > Ring::<SLOTS, WORDS, W>::LONGEST {
             return Err(Corrupt);
         }
         let (payload, after) = ring.place(self.next, length);
-        let header = std::array::from_fn(|index| slot[1 + index].load(Ordering::Relaxed));
+        let header = std::array::from_fn(|index| match (1 + index).checked_sub(TAIL_START) {
+            None => slot[1 + index].load(Ordering::Relaxed),
+            Some(_) if stamp as u32 & NO_TAIL != 0 => 0,
+            Some(index) => tail(slot, length)[index].load(Ordering::Relaxed),
+        });
         Ok(Some(Record { header, payload, length, after }))
     }
 
@@ -272,5 +280,31 @@ impl Record<'_> {
     #[inline]
     pub fn bytes(&self) -> crate::foreign::Span {
         crate::mapping::span_of(self.payload).take(self.length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn headers_and_payloads_of_every_short_length_stay_apart() {
+        let ring = Ring::<2, 64>::from_fn(AtomicU64::default);
+        let (mut producer, mut consumer) = (Producer::default(), Consumer::default());
+        for length in 0..=SLOT_WORDS * 8 {
+            for header in [[1, 2, 3, 4, 5], [1, 2, 3, 0, 5], [1, 2, 3, 0, 0]] {
+                let words: Vec<_> = (100..).take(length.div_ceil(8)).collect();
+                let room = producer.reserve(&ring, length).unwrap();
+                room.iter().zip(&words).for_each(|(word, &value)| word.store(value, Ordering::Relaxed));
+                producer.publish(&ring, header, length);
+
+                let record = consumer.peek(&ring).unwrap().unwrap();
+                let payload: Vec<_> =
+                    record.payload.iter().map(|word| word.load(Ordering::Relaxed)).collect();
+                assert_eq!((record.header, record.length, payload), (header, length, words));
+                consumer.advance(&record);
+                producer.release(consumer.position()).unwrap();
+            }
+        }
     }
 }

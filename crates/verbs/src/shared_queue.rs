@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use ghostnic_host::cache::prefetch;
 use ghostnic_host::lock::Lock;
 
 use crate::adapter::Claim;
@@ -44,6 +45,10 @@ impl SharedStore {
         let Some((&id, sges)) = receives.get(0) else { return };
         take(id, sges);
         receives.drop_front();
+        // A shared queue cycles through so many buffers that the next one has left the cache.
+        if let Some((_, [first, ..])) = receives.get(0) {
+            prefetch(first.address as *const u8, true);
+        }
         if receives.len() < attributes.limit as usize {
             attributes.limit = 0;
             self.events.raise(EventKind::SharedQueueLimit);

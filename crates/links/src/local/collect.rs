@@ -13,8 +13,8 @@ use super::pump::{Effort, Pairs};
 
 /// The clock is read once in this many fruitless polls.
 const POLLS_PER_LOOK: u32 = 8;
-/// A reply that takes longer, about a microsecond or two, is not waited for.
-const POLLS_FOR_REPLY: u32 = 128;
+/// A reply that takes longer, a few microseconds, is not waited for. One through an MPI library takes up to two.
+const POLLS_FOR_REPLY: u32 = 512;
 /// After a wait in vain, this many receipts must come before the next wait.
 const DOUBT: u32 = 64;
 

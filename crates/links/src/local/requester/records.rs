@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use ghostnic_host::mapping::span_of;
 use ghostnic_verbs::link::{Request, Work};
-use ghostnic_verbs::{Cause, SendFlags, Transport};
+use ghostnic_verbs::{Cause, Opcode, SendFlags, Transport};
 
 use crate::local::endpoint::LocalEndpoint;
 use crate::local::outbound::{Outbound, Ticket, Unsent};
@@ -40,6 +40,10 @@ impl LocalEndpoint {
             address: operation.remote_address,
             receipt: self.route.as_ref().map_or(0, |route| route.peer.receipt.load(Acquire)),
         };
+        if packet.opcode == Opcode::Send {
+            // Programs leave anything in the fields that a send does not use, and zeros take no room in the ring.
+            (packet.immediate, packet.key, packet.address) = (0, 0, 0);
+        }
         packet.marks.set(Marks::MIGRATED, self.announces_migration);
         if packet.transport == Transport::XrcSend {
             (packet.destination, packet.source) = (operation.shared_queue, attributes.peer_queue_pair);
