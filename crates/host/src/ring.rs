@@ -48,6 +48,11 @@ fn displaces_tail(length: usize) -> bool {
     (LINE_WORDS - SHORT_START + 1..=SLOT_WORDS - SHORT_START).contains(&length.div_ceil(8))
 }
 
+#[inline(always)]
+fn store<const N: usize>(words: &[impl Word], values: [u64; N]) {
+    (0..N).for_each(|index| words[index].store(values[index], Ordering::Relaxed));
+}
+
 #[inline]
 fn tail<W>(slot: &[W; SLOT_WORDS], length: usize) -> &[W] {
     &slot[if displaces_tail(length) { SLOT_WORDS - TAIL_WORDS } else { TAIL_START }..][..TAIL_WORDS]
@@ -166,7 +171,7 @@ impl<const SLOTS: usize> Producer<SLOTS> {
     }
 
     /// Hands over the record whose payload of `length` bytes was just reserved and written.
-    #[inline]
+    #[inline(always)]
     pub fn publish<const WORDS: usize, W: Word>(
         &mut self,
         ring: &Ring<SLOTS, WORDS, W>,
@@ -174,16 +179,14 @@ impl<const SLOTS: usize> Producer<SLOTS> {
         length: usize,
     ) {
         let (slot, (_, after)) = (ring.slot(self.next), ring.place(self.next, length));
-        let store = |words: &[W], values: &[u64]| {
-            words.iter().zip(values).for_each(|(word, &value)| word.store(value, Ordering::Relaxed));
-        };
-        let (first, last) = header.split_at(HEADER_WORDS - TAIL_WORDS);
+        // By value, so that the words go from registers straight to the slot.
+        let [first @ .., next_to_last, last] = header;
         let mut stamp = u64::from(after.position) << 32 | length as u64;
         store(&slot[1..], first);
-        if displaces_tail(length) && last.iter().all(|&value| value == 0) {
+        if displaces_tail(length) && next_to_last | last == 0 {
             stamp |= u64::from(NO_TAIL);
         } else {
-            store(tail(slot, length), last);
+            store(tail(slot, length), [next_to_last, last]);
         }
         slot[0].store(stamp, Ordering::Release);
         self.ends[self.next.position as usize % SLOTS] = after.long;
@@ -216,6 +219,24 @@ impl Consumer {
     #[inline]
     pub fn position(&self) -> u32 {
         self.next.position
+    }
+
+    /// The first two header words of the next record, if there is one.
+    #[inline]
+    pub fn glimpse<const SLOTS: usize, const WORDS: usize, W: Word>(
+        &self,
+        ring: &Ring<SLOTS, WORDS, W>,
+    ) -> Option<[u64; 2]> {
+        (!self.is_idle(ring)).then(|| [1, 2].map(|word| ring.slot(self.next)[word].load(Ordering::Relaxed)))
+    }
+
+    /// Asks early for the line that [`Consumer::confirm`] writes, since the producer may be watching it.
+    #[inline]
+    pub fn prepare_to_confirm<const SLOTS: usize, const WORDS: usize, W: Word>(
+        &self,
+        ring: &Ring<SLOTS, WORDS, W>,
+    ) {
+        prefetch(&ring.consumed[0], true);
     }
 
     /// Whether there is no record to peek.

@@ -11,20 +11,15 @@ use super::packet::{ANSWER_SLOTS, Answer};
 use super::peer::Peer;
 use super::pump::{Effort, Pairs};
 
-/// The clock is read once in this many fruitless polls.
+/// The clock, and in a conversation the peer's position, is read once in this many fruitless polls.
 const POLLS_PER_LOOK: u32 = 8;
-/// A reply that takes longer, a few microseconds, is not waited for. One through an MPI library takes up to two.
-const POLLS_FOR_REPLY: u32 = 512;
-/// After a wait in vain, this many receipts must come before the next wait.
-const DOUBT: u32 = 64;
 
 #[derive(Default)]
 pub struct Collector {
     answers: Consumer,
-    /// In a conversation, the reply brings a receipt. Watching the peer's position meanwhile would only make it
+    /// In a conversation, the reply brings a receipt. Watching the peer's position closely would make it
     /// wait for that cache line before it can reply.
     expects_reply: bool,
-    doubt: u32,
     fruitless_polls: u32,
     waiting_since: Option<Instant>,
     kicked: bool,
@@ -67,17 +62,12 @@ impl Collector {
         let unsettled = outbound.produced().wrapping_sub(start);
         let receipt = receipt.map(|receipt| receipt.wrapping_sub(outbound.salt));
         let receipt = receipt.filter(|receipt| receipt.wrapping_sub(start) <= unsettled);
-        if receipt.is_some() {
-            self.doubt = self.doubt.saturating_sub(1);
-            self.expects_reply = self.doubt == 0;
-        }
+        self.expects_reply |= receipt.is_some();
         if unsettled != 0 {
-            if self.expects_reply && self.fruitless_polls >= POLLS_FOR_REPLY {
-                self.doubt = DOUBT;
-            }
-            self.expects_reply &= effort.recurs && unsettled <= 2 && self.doubt == 0;
+            self.expects_reply &= effort.recurs && unsettled <= 2;
+            let glances = receipt.is_none() && self.fruitless_polls % POLLS_PER_LOOK == POLLS_PER_LOOK - 1;
             // Read first: every answer to a request before it is then in the other ring.
-            let consumed = if self.expects_reply {
+            let consumed = if self.expects_reply && !glances {
                 receipt.unwrap_or(start)
             } else {
                 outbound.channel.requests.consumed()
@@ -92,6 +82,7 @@ impl Collector {
             }
             if answered || outbound.settled() != start {
                 effort.records += 1;
+                self.expects_reply &= receipt.is_some();
                 (self.fruitless_polls, self.waiting_since, self.kicked) = Default::default();
             } else if effort.by_poller {
                 self.watch(peer, outbound.ticket(start));
@@ -140,7 +131,7 @@ impl Collector {
     #[inline]
     fn watch(&mut self, peer: &Peer, oldest: Ticket) {
         self.fruitless_polls = self.fruitless_polls.wrapping_add(1);
-        if self.kicked || self.expects_reply || !self.fruitless_polls.is_multiple_of(POLLS_PER_LOOK) {
+        if self.kicked || !self.fruitless_polls.is_multiple_of(POLLS_PER_LOOK) {
             return;
         }
         let now = Instant::now();

@@ -14,7 +14,7 @@ use super::packet::Answer;
 use super::requester::Pause;
 
 impl LocalEndpoint {
-    #[inline]
+    #[inline(always)]
     fn complete_oldest(&mut self, work: &mut Work, length: u32) {
         let requester = &mut self.requester;
         requester.oldest_psn = requester.oldest_psn.after(work.attributes().path_mtu.packets(length));
@@ -39,7 +39,7 @@ impl LocalEndpoint {
     }
 
     /// The responder consumed every request up to the one whose index ends in the bits of `last`.
-    #[inline]
+    #[inline(always)]
     pub fn on_consumed(&mut self, work: &mut Work, last: u32) {
         while last.wrapping_sub(work.oldest_request() as u32) as i32 >= 0
             && let Some(request) = work.request(work.oldest_request())

@@ -87,7 +87,7 @@ pub struct Packet {
 }
 
 impl Packet {
-    #[inline]
+    #[inline(always)]
     pub fn emit(&self) -> Header {
         let kind = self.opcode as u32 | (self.transport as u32) << 4;
         let details = u32::from(self.marks.bits()) | (self.mtu as u32) << 4;
@@ -126,7 +126,7 @@ impl Packet {
     }
 
     #[inline]
-    pub fn receipt_in(header: Header) -> u32 {
+    pub fn receipt_in(header: [u64; 2]) -> u32 {
         unpack(header[1]).1
     }
 

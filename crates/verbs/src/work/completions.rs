@@ -10,7 +10,7 @@ use crate::adapter::Adapter;
 use crate::event::EventSource;
 use crate::{Completion, CompletionOptions, Error, EventKind, Result};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Entry {
     completion: Completion,
     /// Its work queue's place in [`Contents::queues`].

@@ -12,7 +12,7 @@ pub(super) struct Fifo<T> {
     length: usize,
 }
 
-impl<T: Copy> Fifo<T> {
+impl<T: Copy + Default> Fifo<T> {
     pub fn new(capacity: u32, what: &'static str) -> Result<Self> {
         let mut items = Vec::new();
         items.try_reserve_exact(capacity as usize).map_err(|_| Error::OutOfMemory { what })?;
@@ -44,16 +44,16 @@ impl<T: Copy> Fifo<T> {
     #[inline(always)]
     pub fn push(&mut self, item: T) {
         let place = self.place(self.length);
-        match self.items.get_mut(place) {
-            Some(room) => *room = item,
-            None => self.grow(item),
+        if place == self.items.len() {
+            self.grow();
         }
+        self.items[place] = item;
         self.length += 1;
     }
 
     #[cold]
-    fn grow(&mut self, item: T) {
-        self.items.push(item);
+    fn grow(&mut self) {
+        self.items.push(T::default());
     }
 
     #[inline]

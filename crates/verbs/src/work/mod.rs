@@ -39,6 +39,8 @@ pub struct Blueprint {
     capacity: Capacity,
     signal_all: bool,
     sends: Queue<Posted>,
+    /// Of a datagram queue pair's sends, by their place. Its room is reserved.
+    destinations: Vec<Datagram>,
     /// Each receive is its id. With a shared queue, it holds just the one that a message is going to.
     receives: Queue<u64>,
     shared: Option<Arc<SharedStore>>,
@@ -70,6 +72,11 @@ impl Blueprint {
             domain: domain.number(),
             capacity,
             signal_all: spec.signal_all,
+            destinations: Vec::with_capacity(if spec.transport == Transport::Datagram {
+                capacity.send_requests as usize
+            } else {
+                0
+            }),
             sends: Queue::new(
                 capacity.send_requests,
                 send_stride,

@@ -15,7 +15,7 @@ pub(crate) struct Slots<T> {
     stride: usize,
 }
 
-impl<T: Copy> Slots<T> {
+impl<T: Copy + Default> Slots<T> {
     pub fn new(depth: u32, stride: usize) -> Result<Self> {
         Self::new_in(depth, stride, None)
     }
@@ -67,7 +67,7 @@ pub(super) struct Queue<T> {
     pub reporter: Reporter,
 }
 
-impl<T: Copy> Queue<T> {
+impl<T: Copy + Default> Queue<T> {
     pub fn new(
         depth: u32,
         stride: usize,
@@ -92,6 +92,12 @@ impl<T: Copy> Queue<T> {
     #[inline]
     pub fn oldest(&self) -> u64 {
         self.posted - self.slots.len() as u64
+    }
+
+    /// Where an unfinished request, or the next one, is kept: a number below the depth.
+    #[inline]
+    pub fn place_of(&self, index: u64) -> usize {
+        self.slots.entries.place((index - self.oldest()) as usize)
     }
 
     /// See [`Slots::push`].

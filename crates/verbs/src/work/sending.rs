@@ -22,7 +22,7 @@ pub struct Datagram {
 }
 
 /// A request in the send queue, without its SGEs.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Posted {
     id: u64,
     operation: Operation,
@@ -30,7 +30,6 @@ pub(super) struct Posted {
     flags: SendFlags,
     /// Saturates, which is past every limit.
     length: u32,
-    datagram: Option<Datagram>,
 }
 
 /// A request as a link sees it.
@@ -112,8 +111,13 @@ impl Work {
             }
         }
 
-        let datagram = self.datagram_of(request);
-        let posted = Posted { id, operation: *operation, flags, length, datagram };
+        if let Some(datagram) = self.datagram_of(request) {
+            let (place, destinations) =
+                (self.fixed.sends.place_of(self.next_request()), &mut self.fixed.destinations);
+            destinations.resize(destinations.len().max(place + 1), Datagram::default());
+            destinations[place] = datagram;
+        }
+        let posted = Posted { id, operation: *operation, flags, length };
         if flags.contains(SendFlags::INLINE) {
             let (head, data) = self.fixed.sends.push(posted, 1).split_at_mut(1);
             // SAFETY: by the caller's promise.
@@ -187,10 +191,16 @@ impl Work {
     /// The unfinished request with this index.
     #[inline(always)]
     pub fn request(&self, index: u64) -> Option<Request<'_>> {
-        let (Posted { operation, flags, length, datagram, .. }, sges) = self.fixed.sends.get(index)?;
+        let (Posted { operation, flags, length, .. }, sges) = self.fixed.sends.get(index)?;
         // SAFETY: a queued inline request has one SGE, which points at its data in the queue.
         let buffers = unsafe { self.buffers(sges, operation.opcode, *flags) };
-        Some(Request { operation, flags: *flags, length: *length, buffers, datagram: datagram.as_ref() })
+        Some(Request {
+            operation,
+            flags: *flags,
+            length: *length,
+            buffers,
+            datagram: self.fixed.destinations.get(self.fixed.sends.place_of(index)),
+        })
     }
 
     /// Whether the request with this index was posted after the move to SQD, and so must wait for RTS.

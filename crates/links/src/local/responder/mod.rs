@@ -57,6 +57,8 @@ pub struct Responder {
     answers: Producer<ANSWER_SLOTS>,
     /// How much of the first record, if it is a read, has been answered.
     answered: u32,
+    was_idle: bool,
+    sent_at_last_visit: u32,
     held_since: Option<Instant>,
     /// The peer's region that a reference last led to.
     remote: Option<Remote>,
@@ -78,10 +80,10 @@ impl Responder {
 
     /// The [`Packet::receipt`] of the first record that waits, if any does.
     #[inline]
-    pub fn waiting(&self, peer: &Peer) -> Option<u32> {
-        let record = self.requests.peek(&peer.inbound.get()?.channel.requests).transpose()?;
-        // Serving a corrupt record reports it.
-        Some(record.map_or(0, |record| Packet::receipt_in(record.header)))
+    pub fn waiting(&mut self, peer: &Peer) -> Option<u32> {
+        let receipt = self.requests.glimpse(&peer.inbound.get()?.channel.requests).map(Packet::receipt_in);
+        self.was_idle |= receipt.is_none();
+        receipt
     }
 
     /// Out of line, so that an idle poll stays a few instructions.
@@ -91,6 +93,11 @@ impl Responder {
         let channel = &*inbound.channel;
         let (start, first_answer, bytes_before) =
             (self.requests.position(), self.answers.position(), effort.bytes);
+        let sent = peer.outbound.get().map_or(0, |outbound| outbound.produced());
+        let is_reply = std::mem::replace(&mut self.sent_at_last_visit, sent) != sent;
+        // A reply that ends a silence rarely has company, and looking for some would cost a cache miss.
+        let is_alone = std::mem::take(&mut self.was_idle) && is_reply && effort.recurs;
+        self.requests.prepare_to_confirm(&channel.requests);
         let mut first_receipt = None;
         while self.requests.position().wrapping_sub(start) < RECORDS_PER_VISIT
             && effort.bytes - bytes_before < BYTES_PER_VISIT
@@ -124,6 +131,9 @@ impl Responder {
                 Err(Stop::Refused(refusal)) => self.refuse(&visit, refusal),
             }
             effort.records += 1;
+            if is_alone {
+                break;
+            }
         }
         if self.requests.position() != start {
             self.confirm(peer, channel);
