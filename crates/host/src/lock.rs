@@ -87,7 +87,11 @@ impl Backoff {
     const SPINS: u32 = 64;
     const YIELDS: u32 = Self::SPINS + 2;
     const WEARY: u32 = Self::YIELDS + 4;
-    const NAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000 };
+
+    /// Naps grow from 10 to 160 µs, since each wake-up may interrupt the very thread that is waited for.
+    fn nap(&self) -> Timespec {
+        Timespec { tv_sec: 0, tv_nsec: 10_000 << self.0.saturating_sub(Self::WEARY).min(4) }
+    }
 
     fn is_spinning(&self) -> bool {
         self.0 < Self::SPINS
@@ -104,7 +108,7 @@ impl Backoff {
             std::thread::yield_now();
         } else {
             // Not libc's, which is a cancellation point. A nap that is cut short does no harm.
-            let _ = rustix::thread::nanosleep(&Self::NAP);
+            let _ = rustix::thread::nanosleep(&self.nap());
         }
         self.0 = self.0.saturating_add(1);
     }
