@@ -2,6 +2,7 @@
 // Usage: gloo_allreduce RANK RANKS DIRECTORY. The ranks meet through files in the directory.
 
 #include <cstdint>
+#include <cstdlib>
 #include <iostream>
 #include <memory>
 #include <stdexcept>
@@ -64,4 +65,10 @@ int main(int argc, char **argv) {
   check<gloo::AllreduceRing>("ring", mesh, barrier);
   check<gloo::AllreduceRingChunked>("chunked ring", mesh, barrier);
   check<gloo::AllreduceHalvingDoubling>("halving and doubling", mesh, barrier);
+
+  // Gloo's barrier never waits for its own sends, yet its destructor aborts if one is pending. So the ranks part
+  // through the store, once none needs another, and skip the destructors.
+  store.set(std::string("done-") + argv[1], {'.'});
+  for (int rank = 0; rank < mesh->size; rank++) store.wait({"done-" + std::to_string(rank)});
+  std::_Exit(0);
 }

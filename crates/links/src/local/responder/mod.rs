@@ -105,9 +105,8 @@ impl Responder {
             && (self.answers.reserve(&channel.answers, 8).is_some() || self.has_room(channel, 8)?)
         {
             let visit = Visit { peer, view, channel, record: &record, packet: Packet::parse(record.header)? };
-            // The program runs beside the progress thread, so this may be the reply to a send made during the visit.
-            if !effort.by_poller && *first_receipt.get_or_insert(visit.packet.receipt) != visit.packet.receipt
-            {
+            // A new receipt is collected first, so that a send completes before the reply to it.
+            if *first_receipt.get_or_insert(visit.packet.receipt) != visit.packet.receipt {
                 break;
             }
             if self.requests.position() != start {
