@@ -24,3 +24,12 @@ pub fn is_own(mut address: SocketAddr) -> io::Result<bool> {
         Err(errno) => Err(errno.into()),
     }
 }
+
+/// An address of either family in 16 bytes: IPv4 is mapped into IPv6.
+#[inline]
+pub fn octets(address: IpAddr) -> [u8; 16] {
+    match address {
+        IpAddr::V4(v4) => v4.to_ipv6_mapped().octets(),
+        IpAddr::V6(v6) => v6.octets(),
+    }
+}

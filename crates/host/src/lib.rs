@@ -29,16 +29,31 @@ pub fn random() -> u64 {
     std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id())
 }
 
+/// A hash that every build computes alike, for names that processes share. The standard library's hashers, and the
+/// bytes that its `Hash` gives them, may change with any version of Rust.
+pub fn stable_hash(parts: &[&[u8]]) -> u64 {
+    let mut hasher = xxhash_rust::xxh64::Xxh64::new(0);
+    parts.iter().for_each(|part| hasher.update(part));
+    hasher.digest()
+}
+
 /// A number for a file's inode that every process computes alike, with all of its bits mixed.
 pub fn inode_id(file: &std::fs::File) -> std::io::Result<u64> {
     use std::os::unix::fs::MetadataExt;
-    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
     let status = file.metadata()?;
-    Ok((status.dev().wrapping_mul(GOLDEN_RATIO) ^ status.ino()).wrapping_mul(GOLDEN_RATIO))
+    Ok(stable_hash(&[&status.dev().to_le_bytes(), &status.ino().to_le_bytes()]))
 }
 
 /// Nanoseconds on the clock that never goes back, which is the same for every process.
 pub fn monotonic_nanoseconds() -> u64 {
     let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_stable_hash_is_xxh64_of_the_joined_parts() {
+        assert_eq!(super::stable_hash(&[b"a", b"", b"bc"]), 0x44bc_2cf5_ad77_0999);
+    }
 }

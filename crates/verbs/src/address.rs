@@ -33,10 +33,7 @@ impl Gid {
 impl From<IpAddr> for Gid {
     #[inline]
     fn from(address: IpAddr) -> Self {
-        Self(match address {
-            IpAddr::V4(v4) => v4.to_ipv6_mapped().octets(),
-            IpAddr::V6(v6) => v6.octets(),
-        })
+        Self(ghostnic_host::addresses::octets(address))
     }
 }
 

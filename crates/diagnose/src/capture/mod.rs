@@ -5,9 +5,11 @@
 mod file;
 mod stream;
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::net::SocketAddr;
 use std::path::Path;
 
+use ghostnic_host::addresses::octets;
+use ghostnic_host::stable_hash;
 use ghostnic_verbs::link::{Adapter, UdpPacket};
 use ghostnic_wire::infiniband::Lrh;
 use ghostnic_wire::roce::{Envelope, Header};
@@ -33,18 +35,21 @@ impl Way {
     }
 }
 
-/// A number that all processes compute alike.
-fn flow(identity: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(identity)
+/// What the bytes of one connection have in common, and no others.
+fn stream_flow(ends: [SocketAddr; 2]) -> u64 {
+    let (addresses, ports) = (ends.map(|end| octets(end.ip())), ends.map(|end| end.port().to_le_bytes()));
+    stable_hash(&[addresses.as_flattened(), ports.as_flattened()])
 }
 
 /// What a packet has in common with those of the same sender, and with no others.
-fn transport_flow(ends: impl Hash, transport: &[u8]) -> u64 {
+fn transport_flow(ends: &[u8], transport: &[u8]) -> u64 {
     match Header::parse(transport) {
         // All processes behind a port share the queue pairs for management.
-        Ok((header, datagram)) if header.destination <= 1 => flow((ends, datagram)),
-        Ok((header, _)) => flow((ends, header.destination, header.source)),
-        Err(_) => flow((ends, transport)),
+        Ok((header, datagram)) if header.destination <= 1 => stable_hash(&[ends, datagram]),
+        Ok((header, _)) => {
+            stable_hash(&[ends, &header.destination.to_le_bytes(), &header.source.to_le_bytes()])
+        }
+        Err(_) => stable_hash(&[ends, transport]),
     }
 }
 
@@ -100,7 +105,8 @@ impl Capture {
     }
 
     pub(crate) fn udp(&self, packet: UdpPacket<'_>, way: Way) {
-        if self.is_ours_to_record(transport_flow((packet.from.ip(), packet.to.ip()), packet.bytes), way) {
+        let ends = [packet.from, packet.to].map(|end| octets(end.ip()));
+        if self.is_ours_to_record(transport_flow(ends.as_flattened(), packet.bytes), way) {
             let guess = envelope(packet);
             let envelope = guess.verify(packet.bytes).unwrap_or(guess);
             self.0.append(
@@ -112,7 +118,7 @@ impl Capture {
 
     pub(crate) fn infiniband(&self, packet: &[u8], way: Way) {
         let (route, transport) = Lrh::unwrap(packet).unwrap_or_default();
-        if self.is_ours_to_record(transport_flow(route.source, transport), way) {
+        if self.is_ours_to_record(transport_flow(&route.source.to_le_bytes(), transport), way) {
             self.0.append(Framing::Erf, &erf_record(packet));
         }
     }

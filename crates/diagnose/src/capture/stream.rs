@@ -9,7 +9,7 @@ use ghostnic_verbs::link::StreamTap;
 use ghostnic_wire::iwarp::{Greeting, Role, fpdu};
 
 use super::file::Framing;
-use super::{Capture, Way, flow};
+use super::{Capture, Way, stream_flow};
 
 /// What fits in an IP packet, in whole words.
 const MOST_PAYLOAD: usize = 65_400;
@@ -54,7 +54,7 @@ impl Stream {
         let addresses = addresses.map(|address| SocketAddr::new(address.ip().to_canonical(), address.port()));
         if is_initiator {
             // We see our bytes only once they have gone, and the other end may be quicker.
-            capture.0.mark(flow(addresses));
+            capture.0.mark(stream_flow(addresses));
         }
         Self {
             capture,
@@ -97,7 +97,8 @@ impl Stream {
 
     fn record(&mut self, side: usize, bytes: Span) {
         if self.records.is_none() && !bytes.is_empty() {
-            let records = self.capture.is_ours_to_record(flow(self.addresses), Way::of(self.our_side == 0));
+            let records =
+                self.capture.is_ours_to_record(stream_flow(self.addresses), Way::of(self.our_side == 0));
             self.records = Some(records);
             if records {
                 self.write(0, Segment::Opening);

@@ -87,6 +87,11 @@ pub fn family(address: IpAddr) -> AddressFamily {
 }
 
 impl Interface {
+    /// What tells a fabric's private addresses from another's, or zeros for an interface of the host.
+    pub fn private_octets(&self) -> [u8; 16] {
+        if self.is_private { crate::addresses::octets(self.addresses[0]) } else { [0; 16] }
+    }
+
     /// The interface with this name, in any letter case if there is none with just that.
     pub fn named(name: &str) -> Result<Self, InterfaceError> {
         let mut all = listing::all()?;

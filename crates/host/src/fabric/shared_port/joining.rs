@@ -1,6 +1,5 @@
 //! Getting the vault and a slot.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd};
@@ -51,9 +50,8 @@ struct Seated {
 
 fn site_id(interface: &Interface) -> io::Result<u64> {
     let namespace = rustix::fs::stat("/proc/thread-self/ns/net")?.st_ino;
-    let mut hasher = DefaultHasher::new();
-    (namespace, interface.index, interface.is_private.then_some(interface.addresses[0])).hash(&mut hasher);
-    Ok(hasher.finish() >> 16)
+    let (index, address) = (interface.index.to_le_bytes(), interface.private_octets());
+    Ok(crate::stable_hash(&[&namespace.to_le_bytes(), &index, &address]) >> 16)
 }
 
 impl SharedPort {

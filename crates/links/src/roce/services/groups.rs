@@ -2,7 +2,6 @@
 //! its own.
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -61,9 +60,8 @@ impl Services {
         if !self.interface.is_private && (own.is_ipv4() || has_ipv6) {
             return own;
         }
-        let mut hasher = DefaultHasher::new();
-        (group.0, self.interface.is_private.then_some(addresses[0])).hash(&mut hasher);
-        Ipv4Addr::from_bits(239 << 24 | hasher.finish() as u32 >> 8).into()
+        let hash = ghostnic_host::stable_hash(&[&group.0, &self.interface.private_octets()]);
+        Ipv4Addr::from_bits(239 << 24 | hash as u32 >> 8).into()
     }
 
     /// The index of the socket to send from, which is `source_index` if its family is right, and where to send to.
