@@ -75,6 +75,17 @@ fn wildcard_and_loopback(like: SocketAddr) -> (IpAddr, IpAddr) {
 }
 
 impl Entry {
+    /// The source, the destination and the path of an id that is ready to connect.
+    pub fn resolved_route(&self) -> Result<(SocketAddr, SocketAddr, PathRecord)> {
+        match (self.stage, self.route) {
+            (
+                Stage::RouteResolved,
+                Route { source: Some(source), destination: Some(destination), path: Some(path), .. },
+            ) => Ok((source, destination, path)),
+            _ => Err(Error::WrongStage("resolved to a route, and not yet connected")),
+        }
+    }
+
     fn set_route(&mut self, path: PathRecord) -> Result<()> {
         if self.stage != Stage::AddressResolved {
             return Err(Error::WrongStage("resolved to an address, and not yet to a route"));

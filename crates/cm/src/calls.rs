@@ -1,9 +1,10 @@
 //! Runs the connections' state machines: sends their messages, keeps their timers, and reports their notices.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::io;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use ghostnic_proto::connection::{Connection, Notice, State, Step, WrongState};
 use ghostnic_verbs::management::{Management, Station};
 use ghostnic_wire::cm::{LookupStatus, Mad};
@@ -31,14 +32,15 @@ impl Call {
     /// It comes before the peer hears of each new state.
     pub fn bequeath(&self, id: u32, link: &dyn Management) {
         if let Some(station) = self.station {
-            link.bequeath(id, station, self.connection.farewell(Instant::now()).map(Mad::emit).as_ref());
+            link.bequeath(id, station, &|| self.connection.farewell(Instant::now()).map(Mad::emit));
         }
     }
 }
 
 /// The calls, by our ids for them.
 pub(crate) struct Calls {
-    by_id: HashMap<u32, Call>,
+    /// Boxed, since thousands can be in their time-wait, and a growing table touches twice the room that it uses.
+    by_id: HashMap<u32, Box<Call>>,
     /// Passive ends by the peer's id, and by its queue pair.
     by_caller: HashMap<(Station, u32), u32>,
     by_queue_pair: HashMap<(Station, u32), u32>,
@@ -69,15 +71,15 @@ impl Calls {
             }
         }
         self.deadlines.extend(call.connection.deadline().map(|deadline| (deadline, id)));
-        self.by_id.insert(id, call);
+        self.by_id.insert(id, Box::new(call));
     }
 
     fn remove(&mut self, id: u32) {
         if let Some(Call { station: Some(station), caller: Some(caller), connection, .. }) =
-            self.by_id.remove(&id)
+            self.by_id.remove(&id).as_deref()
         {
-            self.by_caller.remove(&(station, caller));
-            let queue_pair = (station, connection.terms().theirs.queue_pair);
+            self.by_caller.remove(&(*station, *caller));
+            let queue_pair = (*station, connection.terms().theirs.queue_pair);
             if self.by_queue_pair.get(&queue_pair) == Some(&id) {
                 self.by_queue_pair.remove(&queue_pair);
             }
@@ -85,7 +87,7 @@ impl Calls {
     }
 
     pub fn get(&self, id: u32) -> Option<&Call> {
-        self.by_id.get(&id)
+        self.by_id.get(&id).map(Box::as_ref)
     }
 
     /// The call that a message from `station` belongs to.
@@ -150,7 +152,7 @@ impl Table {
         let before = call.connection.deadline();
         let step = input(&mut call.connection, Instant::now())?;
         call.bequeath(id, &*self.link);
-        let Call { connection, station, owner, .. } = call;
+        let Call { connection, station, owner, .. } = &mut **call;
         before.inspect(|&deadline| _ = deadlines.remove(&(deadline, id)));
         deadlines.extend(connection.deadline().map(|deadline| (deadline, id)));
         let (station, owner, state) = (*station, *owner, connection.state());

@@ -10,7 +10,7 @@ use ghostnic_wire::cm::{IpHeader, Lookup, LookupReply, LookupStatus, Offer, Priv
 
 use crate::calls::Call;
 use crate::id::{Entry, Stage};
-use crate::{Error, Id, QueuePair, Result, Route, Service};
+use crate::{Error, Id, QueuePair, Result, Service};
 
 /// `rdma_conn_param`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -128,14 +128,9 @@ impl Id {
         }
         let (offer, parameters) = self.offer(pair, parameters, [Parameters::MOST; 2])?;
         let table = &mut *self.manager.table();
-        let &mut Entry { stage, space, route, local_ece, .. } = table.entry(self.key)?;
-        let (
-            Stage::RouteResolved,
-            Route { source: Some(source), destination: Some(destination), path: Some(path), .. },
-        ) = (stage, route)
-        else {
-            return Err(Error::WrongStage("resolved to a route, and not yet connected"));
-        };
+        let entry = table.entry(self.key)?;
+        let (source, destination, path) = entry.resolved_route()?;
+        let Entry { space, local_ece, .. } = *entry;
         let holder = table.link.find_listener(space, source.ip(), destination);
         // Whoever we are connected to at that address may be about to listen there.
         let station = holder

@@ -1,11 +1,9 @@
 //! Events, the channels that they come through, and their acknowledgement.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
-use ghostnic_host::events::EventQueue;
+use ghostnic_host::events::{EventQueue, Ledger};
 use ghostnic_verbs::Path;
 
 use crate::id::Key;
@@ -87,38 +85,12 @@ pub struct Event {
     pub receipt: Receipt,
 }
 
-/// Counts an id's events that the program has taken and not acknowledged.
-#[derive(Default)]
-pub(crate) struct Ledger {
-    unacknowledged: Mutex<usize>,
-    settled: Condvar,
-    is_awaited: AtomicBool,
-}
-
-impl Ledger {
-    fn count(&self) -> MutexGuard<'_, usize> {
-        self.unacknowledged.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn settle(&self) {
-        if *self.count() == 0 {
-            return;
-        }
-        self.is_awaited.store(true, Relaxed);
-        drop(self.settled.wait_while(self.count(), |count| *count != 0));
-    }
-}
-
 /// Dropping it acknowledges its event.
 pub struct Receipt(Arc<Ledger>);
 
 impl Drop for Receipt {
     fn drop(&mut self) {
-        *self.0.count() -= 1;
-        // Waking is a system call. A waiter sets the flag before it takes the lock that was just released.
-        if self.0.is_awaited.load(Relaxed) {
-            self.0.settled.notify_all();
-        }
+        self.0.acknowledge(1);
     }
 }
 
@@ -144,7 +116,7 @@ impl Channel {
         let mut table = self.manager.table();
         let entry = table.entries.get_mut(&self.queue.after_read(|key| key)?)?;
         let Report { kind, status, detail, newcomer } = entry.reports.pop_front()?;
-        *entry.ledger.count() += 1;
+        entry.ledger.note_taken();
         let (tag, receipt) = (entry.tag, Receipt(entry.ledger.clone()));
         entry.waiting_requests -= usize::from(newcomer.is_some());
         let newcomer = newcomer.map(|key| Id::new(self.manager.clone(), key, &table.entries[&key]));

@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use ghostnic_host::events::Ledger;
 use ghostnic_proto::connection::Connection;
 use ghostnic_verbs::management::{Lease, PortSpace, service_id};
 use ghostnic_wire::cm::Request;
 
 use crate::addressing::Settings;
-use crate::event::{Ledger, Queue, Report};
+use crate::event::{Queue, Report};
 use crate::manager::Table;
 use crate::multicast::Membership;
 use crate::streams::Streamed;
@@ -142,7 +143,7 @@ impl Table {
             route: Route::default(),
             call: None,
             stream: None,
-            psn: ghostnic_host::random() as u32 >> 8,
+            psn: self.random.u32(..=ghostnic_wire::LOW_24),
             local_ece: Ece::default(),
             remote_ece: Ece::default(),
             memberships: Vec::new(),

@@ -1,9 +1,9 @@
 //! A device's connection manager. One lock guards all that it knows, and only a link touches queue pairs under it.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
+use foldhash::HashMap;
 use ghostnic_proto::connection::Connection;
 use ghostnic_verbs::management::{Agent, Datagram, Management, Station, StreamEvent};
 use ghostnic_verbs::{Description, Device, Gid, Port};
@@ -28,6 +28,7 @@ pub(crate) struct Table {
     pub early: Vec<EarlyRequest>,
     pub calls: Calls,
     pub last_key: Key,
+    pub random: fastrand::Rng,
 }
 
 /// It does not hold the device, which the progress thread must never be the last to hold.
@@ -93,11 +94,12 @@ impl Manager {
             link: link.clone(),
             description: device.description().clone(),
             ports: devices.iter().map(|device| device.description().port.clone()).collect(),
-            entries: HashMap::new(),
-            servers: HashMap::new(),
+            entries: HashMap::default(),
+            servers: HashMap::default(),
             early: Vec::new(),
             calls: Calls::new(),
             last_key: 0,
+            random: fastrand::Rng::with_seed(ghostnic_host::random()),
         })));
         if !link.install(Arc::<Hub>::downgrade(&hub)) {
             return Err(Error::SecondManager);

@@ -180,7 +180,7 @@ impl Management for Rails {
         link.brand(station, number)
     }
 
-    fn bequeath(&self, id: u32, to: Station, datagram: Option<&Datagram>) {
+    fn bequeath(&self, id: u32, to: Station, datagram: &dyn Fn() -> Option<Datagram>) {
         let (link, to) = self.link_to(to);
         link.bequeath(id, to, datagram);
     }

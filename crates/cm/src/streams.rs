@@ -137,15 +137,9 @@ impl Id {
     ) -> Result<()> {
         let proposal = self.propose(pair, given, [Parameters::MOST; 2])?;
         let table = &mut *self.manager.table();
-        let &mut Entry { stage, space, route, .. } = table.entry(self.key)?;
-        let (
-            Stage::RouteResolved,
-            Route { source: Some(local), destination: Some(remote), path: Some(path), .. },
-        ) = (stage, route)
-        else {
-            return Err(Error::WrongStage("resolved to a route, and not yet connected"));
-        };
-        let stream = match space {
+        let entry = table.entry(self.key)?;
+        let (local, remote, path) = entry.resolved_route()?;
+        let stream = match entry.space {
             PortSpace::Tcp => table.link.open_stream(Ends { local, remote }, path.traffic_class, proposal),
             _ => Err(io::Error::from_raw_os_error(libc::EOPNOTSUPP)),
         };

@@ -1,8 +1,9 @@
-//! A queue of events behind a descriptor that programs can poll.
+//! A queue of events behind a descriptor that programs can poll, and the count of their acknowledgements.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::{ReadWriteFlags, preadv2, read, write};
@@ -69,5 +70,47 @@ impl<T> EventQueue<T> {
 impl<T> AsFd for EventQueue<T> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
+    }
+}
+
+/// Counts the events of one object that the program has taken and not acknowledged.
+#[derive(Default)]
+pub struct Ledger {
+    balance: Mutex<Balance>,
+    settled: Condvar,
+}
+
+#[derive(Default)]
+struct Balance {
+    /// Signed, since some programs acknowledge more than they took.
+    unacknowledged: i64,
+    /// Waking is a system call, which is spared while nobody waits.
+    is_awaited: bool,
+}
+
+impl Ledger {
+    fn balance(&self) -> MutexGuard<'_, Balance> {
+        self.balance.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn note_taken(&self) {
+        self.balance().unacknowledged += 1;
+    }
+
+    /// A waiter may free the ledger's object before this returns, so the caller must have a share of its own.
+    pub fn acknowledge(&self, events: u32) {
+        let mut balance = self.balance();
+        balance.unacknowledged -= i64::from(events);
+        if balance.is_awaited {
+            self.settled.notify_all();
+        }
+    }
+
+    /// Waits until all that was taken has been acknowledged.
+    pub fn settle(&self) {
+        drop(self.settled.wait_while(self.balance(), |balance| {
+            balance.is_awaited = balance.unacknowledged > 0;
+            balance.is_awaited
+        }));
     }
 }

@@ -33,6 +33,11 @@ fn address(directory: BorrowedFd<'_>, name: &str) -> io::Result<SocketAddrUnix> 
     Ok(SocketAddrUnix::new(format!("/proc/thread-self/fd/{}/{name}", directory.as_raw_fd()))?)
 }
 
+/// A peer that closed with input unread is reported once, ahead of the messages that it had sent.
+fn past_reset<T>(mut receive: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
+    receive().or_else(|errno| if errno == Errno::CONNRESET { receive() } else { Err(errno) })
+}
+
 impl Socket {
     fn new() -> io::Result<Self> {
         PrivateFd::open(|| net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None))
@@ -102,6 +107,20 @@ impl Socket {
         Ok(())
     }
 
+    /// Like [`Socket::send`], and cheaper for a message with no descriptors.
+    pub fn send_bytes(&self, message: &[u8]) -> io::Result<()> {
+        Ok(net::send(self, message, SendFlags::NOSIGNAL).map(drop)?)
+    }
+
+    /// Like [`Socket::receive`], and cheaper. The kernel closes any descriptors that the message has.
+    pub fn receive_bytes(&self, message: &mut [u8]) -> io::Result<Received> {
+        Ok(match past_reset(|| net::recv(self, &mut *message, RecvFlags::empty())) {
+            Err(Errno::AGAIN) => Received::Nothing,
+            Err(Errno::CONNRESET) | Ok((0, _)) => Received::Closed,
+            received => Received::Message(received?.0, Vec::new()),
+        })
+    }
+
     pub fn receive(&self, message: &mut [u8]) -> io::Result<Received> {
         self.receive_with(message, RecvFlags::empty())
     }
@@ -109,16 +128,14 @@ impl Socket {
     pub(crate) fn receive_with(&self, message: &mut [u8], flags: RecvFlags) -> io::Result<Received> {
         let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut room);
-        let mut attempt = || {
+        let attempt = || {
             net::recvmsg(self, &mut [IoSliceMut::new(message)], &mut control, flags | RecvFlags::CMSG_CLOEXEC)
         };
-        // A peer that closed with input unread is reported once, ahead of the messages that it had sent.
-        let received =
-            match attempt().or_else(|errno| if errno == Errno::CONNRESET { attempt() } else { Err(errno) }) {
-                Err(Errno::AGAIN) => return Ok(Received::Nothing),
-                Err(Errno::CONNRESET) => return Ok(Received::Closed),
-                received => received?,
-            };
+        let received = match past_reset(attempt) {
+            Err(Errno::AGAIN) => return Ok(Received::Nothing),
+            Err(Errno::CONNRESET) => return Ok(Received::Closed),
+            received => received?,
+        };
         if received.flags.contains(ReturnFlags::CTRUNC) {
             return Err(Errno::MFILE.into());
         }

@@ -1,8 +1,8 @@
 //! Asynchronous events, and the acknowledgements that every kind of event needs.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
-use ghostnic_host::events::EventQueue;
+use ghostnic_host::events::{EventQueue, Ledger};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
@@ -58,24 +58,16 @@ pub struct AsyncEvent {
 /// An object's events in one queue.
 pub(crate) struct EventSource<K> {
     queue: Arc<Events<K>>,
-    ledger: Arc<Ledger>,
+    subject: Arc<Subject>,
 }
 
-/// A queue of events of kind `K`, each with the ledger of its object.
-pub(crate) type Events<K> = EventQueue<(K, Arc<Ledger>)>;
+/// A queue of events of kind `K`, each with its object.
+pub(crate) type Events<K> = EventQueue<(K, Arc<Subject>)>;
 
-/// Counts the events that the program took and has not acknowledged.
-pub(crate) struct Ledger {
+/// The object that events are about.
+pub(crate) struct Subject {
     tag: u64,
-    /// Signed, since some programs acknowledge more than they took.
-    unacknowledged: Mutex<i64>,
-    settled: Condvar,
-}
-
-impl Ledger {
-    fn count(&self) -> MutexGuard<'_, i64> {
-        self.unacknowledged.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+    ledger: Ledger,
 }
 
 /// Waits for the next event, and returns its kind and its object's tag.
@@ -88,38 +80,33 @@ pub(crate) fn take_after_read<K>(queue: &Events<K>) -> Option<(K, u64)> {
     queue.after_read(enter)
 }
 
-fn enter<K>((kind, ledger): (K, Arc<Ledger>)) -> (K, u64) {
-    *ledger.count() += 1;
-    (kind, ledger.tag)
+fn enter<K>((kind, subject): (K, Arc<Subject>)) -> (K, u64) {
+    subject.ledger.note_taken();
+    (kind, subject.tag)
 }
 
 impl<K> EventSource<K> {
     pub fn new(queue: Arc<Events<K>>, tag: u64) -> Self {
-        Self {
-            queue,
-            ledger: Arc::new(Ledger { tag, unacknowledged: Mutex::new(0), settled: Condvar::new() }),
-        }
+        Self { queue, subject: Arc::new(Subject { tag, ledger: Ledger::default() }) }
     }
 
     pub fn raise(&self, kind: K) {
-        self.queue.push((kind, self.ledger.clone()));
+        self.queue.push((kind, self.subject.clone()));
     }
 
     pub fn acknowledge(&self, events: u32) {
         // Once the count drops, another thread may free the object that holds `self`.
-        let ledger = self.ledger.clone();
-        *ledger.count() -= i64::from(events);
-        ledger.settled.notify_all();
+        self.subject.clone().ledger.acknowledge(events);
     }
 
     /// Drops the events that the program has not taken yet.
     pub fn withdraw(&self) {
-        self.queue.discard(|(_, ledger)| Arc::ptr_eq(ledger, &self.ledger));
+        self.queue.discard(|(_, subject)| Arc::ptr_eq(subject, &self.subject));
     }
 
     /// Withdraws, then waits until the program has acknowledged what it took.
     pub fn settle(&self) {
         self.withdraw();
-        drop(self.ledger.settled.wait_while(self.ledger.count(), |count| *count > 0));
+        self.subject.ledger.settle();
     }
 }

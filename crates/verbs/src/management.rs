@@ -95,8 +95,8 @@ pub trait Management: Send + Sync {
     }
 
     /// Sets what is to be sent for a connection if this process dies, as a kernel would send it.
-    /// A link whose peers hear of deaths needs nothing of the kind.
-    fn bequeath(&self, _id: u32, _to: Station, _datagram: Option<&Datagram>) {}
+    /// A link whose peers hear of deaths needs nothing of the kind, and so never has the datagram made.
+    fn bequeath(&self, _id: u32, _to: Station, _datagram: &dyn Fn() -> Option<Datagram>) {}
 
     /// Asks for one call of [`Agent::handle_timeout`], in place of any that was asked for before.
     fn wake_at(&self, time: Instant);

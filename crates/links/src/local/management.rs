@@ -3,12 +3,13 @@
 //! Management datagrams follow the hello on the socket by which their sender called. None is lost or overtaken while
 //! the ports are up, and the hang-up that comes after the last one tells of the sender's death.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Weak;
 use std::time::Instant;
 
+use foldhash::HashMap;
 use ghostnic_host::addresses;
 use ghostnic_host::fabric::{MemberId, Ports};
 use ghostnic_host::lock::Lock;
@@ -50,7 +51,7 @@ fn station(member: MemberId) -> Station {
 
 /// Returns whether there was room. A datagram for a peer that has hung up is dropped: its retirement follows.
 fn try_send(socket: &Socket, datagram: &Datagram) -> bool {
-    !socket.send(datagram, &[]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    !socket.send_bytes(datagram).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
 }
 
 impl Core {
@@ -59,7 +60,7 @@ impl Core {
         let Some(inbound) = peer.inbound.get() else { return true };
         let mut datagram = [0; size_of::<Datagram>()];
         loop {
-            match inbound.socket.receive(&mut datagram) {
+            match inbound.socket.receive_bytes(&mut datagram) {
                 Ok(Received::Message(..)) if self.adapter.is_port_down() => {}
                 Ok(Received::Message(length, _)) if length == datagram.len() => {
                     self.show_management(peer, &datagram, false);

@@ -3,13 +3,13 @@
 //! A member that wants to send connects, and says hello with a channel of its own. It can fill the channel at
 //! once, so a stopped peer holds up no call. The peer's thread says hello back.
 
-use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
+use foldhash::HashMap;
 use ghostnic_host::doorbell::Doorbell;
 use ghostnic_host::fabric::{LAYOUT_VERSION, MemberId};
 use ghostnic_host::foreign::Span;

@@ -1,7 +1,6 @@
 //! The progress thread's dealings with sockets: callers, their hellos, and hang-ups.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use ghostnic_host::fabric::MemberId;
 use ghostnic_host::socket::Socket;
 
@@ -30,8 +29,8 @@ impl Reception {
     pub fn new() -> Self {
         Self {
             next_token: LISTENER + 1,
-            strangers: HashMap::new(),
-            callers: HashMap::new(),
+            strangers: HashMap::default(),
+            callers: HashMap::default(),
             is_behind: false,
         }
     }
@@ -54,9 +53,10 @@ impl Reception {
     /// Deals with input on the socket that `token` stands for.
     pub fn attend(&mut self, core: &Core, token: u64) {
         self.greet(core, token);
-        let id = if token < FIRST_TOKEN { Some(MemberId(token)) } else { self.callers.get(&token).copied() };
+        let is_outbound = token < FIRST_TOKEN;
+        let id = if is_outbound { Some(MemberId(token)) } else { self.callers.get(&token).copied() };
         if let Some(peer) = id.and_then(|id| core.roster.get(id))
-            && !is_connected(core, &peer)
+            && !if is_outbound { attend_outbound(core, &peer) } else { core.receive_datagrams(&peer) }
         {
             // The peer may have called, sent and ended before we heard its hello.
             self.accept(core);
@@ -96,8 +96,8 @@ impl Reception {
     }
 }
 
-/// Reads all that the peer's sockets have, and returns whether both are still open.
-fn is_connected(core: &Core, peer: &Peer) -> bool {
+/// Hears the answer to our call and uses the socket's room. Returns whether it is still open.
+fn attend_outbound(core: &Core, peer: &Peer) -> bool {
     if let Some(outbound) = peer.outbound.get() {
         loop {
             match core.hear_hello(&outbound.socket, false) {
@@ -108,5 +108,5 @@ fn is_connected(core: &Core, peer: &Peer) -> bool {
         }
     }
     core.send_waiting_datagrams(peer);
-    core.receive_datagrams(peer)
+    true
 }

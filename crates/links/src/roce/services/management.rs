@@ -295,8 +295,8 @@ impl Management for Services {
         steering::brand(number, self.port.slot)
     }
 
-    fn bequeath(&self, id: u32, to: Station, datagram: Option<&Datagram>) {
-        let record = datagram.map(|datagram| zerocopy::transmute!(self.post(to, datagram)));
+    fn bequeath(&self, id: u32, to: Station, datagram: &dyn Fn() -> Option<Datagram>) {
+        let record = datagram().map(|datagram| zerocopy::transmute!(self.post(to, &datagram)));
         // Without it, the peer is no worse off than if this host had lost power.
         let _ = self.exchange.will.lock().set(&self.member, id, record.as_ref());
     }
