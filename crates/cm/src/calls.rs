@@ -29,7 +29,7 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    /// It comes before the peer hears of each new state.
+    /// It comes before the peer hears of each new state, but after it has heard of the end.
     pub fn bequeath(&self, id: u32, link: &dyn Management) {
         if let Some(station) = self.station {
             link.bequeath(id, station, &|| self.connection.farewell(Instant::now()).map(Mad::emit));
@@ -151,8 +151,11 @@ impl Table {
         let call = by_id.get_mut(&id).ok_or(Error::Closed)?;
         let before = call.connection.deadline();
         let step = input(&mut call.connection, Instant::now())?;
-        call.bequeath(id, &*self.link);
-        let Call { connection, station, owner, .. } = &mut **call;
+        let has_ended = matches!(call.connection.state(), State::TimeWait | State::Over);
+        if !has_ended {
+            call.bequeath(id, &*self.link);
+        }
+        let Call { connection, station, owner, .. } = &**call;
         before.inspect(|&deadline| _ = deadlines.remove(&(deadline, id)));
         deadlines.extend(connection.deadline().map(|deadline| (deadline, id)));
         let (station, owner, state) = (*station, *owner, connection.state());
@@ -163,6 +166,9 @@ impl Table {
                 .send(station, &mad.emit())
                 .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
         });
+        if has_ended {
+            call.bequeath(id, &*self.link);
+        }
         match self.entries.get_mut(&owner) {
             Some(entry) => {
                 step.notice.into_iter().for_each(|notice| hear(entry, notice, &self.description.port))

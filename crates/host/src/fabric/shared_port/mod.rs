@@ -19,7 +19,7 @@ use std::sync::atomic::Ordering::Acquire;
 pub use self::neighbours::News;
 pub use self::sockets::{group_socket, receive_from};
 use self::vault::{Label, Vault};
-pub use self::will::Will;
+pub use self::will::{Key, Will};
 use super::claims::Resource;
 use super::{Member, MemberId};
 use crate::fork::PrivateFd;

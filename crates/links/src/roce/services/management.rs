@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use ghostnic_host::cancellation::Postponed;
-use ghostnic_host::fabric::shared_port::Will;
+use ghostnic_host::fabric::shared_port::{Key, Will};
 use ghostnic_host::fabric::{MemberId, Ports};
 use ghostnic_host::lock::Lock;
 use ghostnic_host::thread::{Alarm, Watcher};
@@ -46,6 +46,7 @@ struct Post {
     datagram: Datagram,
 }
 
+type Record = [u8; size_of::<Post>()];
 type Testament = Will<{ size_of::<Post>() }>;
 
 pub struct Exchange {
@@ -54,7 +55,8 @@ pub struct Exchange {
     ports: Lock<Ports>,
     arrivals: Lock<VecDeque<(Station, Datagram)>>,
     will: Lock<Testament>,
-    farewells: Lock<VecDeque<(Station, Datagram)>>,
+    /// Records of wills that are yet to be sent, with their keys in ours if they were inherited.
+    farewells: Lock<VecDeque<(Option<Key>, Record)>>,
     pacer: Alarm,
     psn: AtomicU32,
 }
@@ -208,10 +210,12 @@ impl Services {
 
     /// Begins to tell a dead member's peers what its kernel would have.
     pub(super) fn execute_will(&self, member: MemberId) {
-        let mut farewells = Vec::new();
-        Testament::execute(&self.member, member, |record| farewells.extend(self.open_post(record)));
-        if !farewells.is_empty() {
-            self.exchange.farewells.lock().extend(farewells);
+        let records = self.exchange.will.lock().inherit(&self.member, member);
+        if !records.is_empty() {
+            self.exchange
+                .farewells
+                .lock()
+                .extend(records.into_iter().map(|(key, record)| (Some(key), record)));
             self.exchange.pacer.set(Duration::ZERO);
         }
     }
@@ -221,7 +225,11 @@ impl Services {
         // It stays locked, so that a thread that exits waits for those that another is sending.
         let mut farewells = self.exchange.farewells.lock();
         let burst = farewells.len().min(BURST);
-        farewells.drain(..burst).for_each(|(to, datagram)| self.transmit(to, &datagram));
+        for (key, record) in farewells.drain(..burst) {
+            self.open_post(&record).inspect(|(to, datagram)| self.transmit(*to, datagram));
+            // At worst it is sent again.
+            let _ = key.map(|key| self.exchange.will.lock().set(&self.member, key, None));
+        }
         if !farewells.is_empty() {
             self.exchange.pacer.set(PAUSE);
         }
@@ -231,10 +239,16 @@ impl Services {
     /// Sends all of them, and our own, for a caller after whom no thread will.
     pub(super) fn take_leave(&self) {
         let _cancellation = Postponed::begin();
-        self.execute_will(self.member.id);
-        while self.send_farewells() {
-            std::thread::sleep(PAUSE);
-        }
+        let send_all = || {
+            while self.send_farewells() {
+                std::thread::sleep(PAUSE);
+            }
+        };
+        send_all();
+        let own = Testament::read(&self.member, self.member.id);
+        self.exchange.farewells.lock().extend(own.into_iter().map(|record| (None, record)));
+        send_all();
+        Testament::remove(&self.member, self.member.id);
     }
 
     /// Our end and the station's.
@@ -298,7 +312,7 @@ impl Management for Services {
     fn bequeath(&self, id: u32, to: Station, datagram: &dyn Fn() -> Option<Datagram>) {
         let record = datagram().map(|datagram| zerocopy::transmute!(self.post(to, &datagram)));
         // Without it, the peer is no worse off than if this host had lost power.
-        let _ = self.exchange.will.lock().set(&self.member, id, record.as_ref());
+        let _ = self.exchange.will.lock().set(&self.member, Key::Own(id), record.as_ref());
     }
 
     fn wake_at(&self, time: Instant) {
