@@ -10,7 +10,7 @@ use std::sync::Once;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::cancellation::Postponed;
-use crate::lock::Lock;
+use crate::lock::{Guard, Lock};
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
 static PRIVATE: Lock<BTreeSet<RawFd>> = Lock::new(BTreeSet::new());
@@ -64,6 +64,24 @@ pub(crate) fn hold_off(action: impl FnOnce()) {
     action();
 }
 
+/// Holds off forks while descriptors are made. No [`PrivateFd`] may be opened otherwise or dropped meanwhile.
+pub(crate) struct Nursery {
+    birth: Birth,
+    private: Guard<'static, BTreeSet<RawFd>>,
+}
+
+impl Nursery {
+    pub fn enter() -> Self {
+        Self { birth: Birth::now(), private: PRIVATE.lock() }
+    }
+
+    pub fn keep(&mut self, fd: OwnedFd) -> PrivateFd {
+        let fd = fd.into_raw_fd();
+        self.private.insert(fd);
+        PrivateFd { fd, birth: self.birth }
+    }
+}
+
 /// A descriptor that a forked child closes at once.
 #[derive(Debug)]
 pub struct PrivateFd {
@@ -74,14 +92,8 @@ pub struct PrivateFd {
 impl PrivateFd {
     /// Opens a descriptor, with no moment at which another thread's fork could inherit it.
     pub fn open<E: Into<io::Error>>(open: impl FnOnce() -> Result<OwnedFd, E>) -> io::Result<Self> {
-        let birth = Birth::now();
-        let fd = {
-            let mut private = PRIVATE.lock();
-            let fd = open().map_err(Into::into)?.into_raw_fd();
-            private.insert(fd);
-            fd
-        };
-        Ok(Self { fd, birth })
+        let mut nursery = Nursery::enter();
+        Ok(nursery.keep(open().map_err(Into::into)?))
     }
 }
 

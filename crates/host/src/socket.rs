@@ -12,7 +12,7 @@ use rustix::net::{
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 
-use crate::fork::PrivateFd;
+use crate::fork::{Nursery, PrivateFd};
 
 const MOST_DESCRIPTORS: usize = 4;
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
@@ -45,9 +45,9 @@ impl Socket {
     }
 
     pub(crate) fn pair() -> io::Result<[Self; 2]> {
+        let mut nursery = Nursery::enter();
         let (first, second) = net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
-        let adopt = |fd| PrivateFd::open(|| io::Result::Ok(fd)).map(Self);
-        Ok([adopt(first)?, adopt(second)?])
+        Ok([first, second].map(|fd| Self(nursery.keep(fd))))
     }
 
     /// Sleeps until one of them has something to read, or at most for `timeout`.
@@ -126,6 +126,7 @@ impl Socket {
     }
 
     pub(crate) fn receive_with(&self, message: &mut [u8], flags: RecvFlags) -> io::Result<Received> {
+        let mut nursery = Nursery::enter();
         let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut room);
         let attempt = || {
@@ -142,11 +143,10 @@ impl Socket {
         let mut descriptors = Vec::new();
         for part in control.drain() {
             if let RecvAncillaryMessage::ScmRights(fds) = part {
-                for fd in fds {
-                    descriptors.push(PrivateFd::open(|| io::Result::Ok(fd))?);
-                }
+                descriptors.extend(fds.map(|fd| nursery.keep(fd)));
             }
         }
+        drop(nursery);
         Ok(if received.bytes == 0 {
             Received::Closed
         } else {
@@ -170,5 +170,48 @@ impl From<PrivateFd> for Socket {
 impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+    use rustix::fs::{MemfdFlags, fstat, memfd_create};
+    use rustix::process::{Pid, WaitOptions, waitpid};
+
+    use super::*;
+
+    /// Forks, and tells whether the child had a descriptor for a file.
+    fn child_inherits(file: &PrivateFd) -> bool {
+        let wanted = fstat(file).unwrap();
+        // SAFETY: the child makes only system calls, and `fstat` takes any number.
+        let child = unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                let mut found = (0..256).filter_map(|fd| fstat(BorrowedFd::borrow_raw(fd)).ok());
+                libc::_exit(found.any(|it| (it.st_dev, it.st_ino) == (wanted.st_dev, wanted.st_ino)).into());
+            }
+            child
+        };
+        waitpid(Pid::from_raw(child), WaitOptions::empty()).unwrap().unwrap().1.exit_status() != Some(0)
+    }
+
+    #[test]
+    fn no_fork_inherits_a_descriptor_that_is_just_arriving() {
+        let file = PrivateFd::open(|| memfd_create("sent", MemfdFlags::CLOEXEC)).unwrap();
+        let ([sender, receiver], is_over) = (Socket::pair().unwrap(), AtomicBool::new(false));
+        let inherited = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_over.load(Relaxed) {
+                    sender.send(b".", &[file.as_fd()]).unwrap();
+                    receiver.receive(&mut [0]).unwrap();
+                }
+            });
+            let inherited = (0..200).any(|_| child_inherits(&file));
+            is_over.store(true, Relaxed);
+            inherited
+        });
+        assert!(!inherited);
     }
 }
