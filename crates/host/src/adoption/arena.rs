@@ -36,6 +36,7 @@ pub(super) struct Shared {
     birth: Birth,
     pid: Pid,
     glibc_malloc: bool,
+    valgrind: process::Valgrind,
     // Kept open, so that giving back works when the process has run out of descriptors.
     maps: PrivateFd,
     status: PrivateFd,
@@ -70,6 +71,10 @@ impl Arena {
 
     pub(super) fn under_glibc_malloc(&self) -> bool {
         self.0.glibc_malloc
+    }
+
+    pub(super) fn valgrind(&self) -> process::Valgrind {
+        self.0.valgrind
     }
 
     /// For the holder of the table alone, and one at a time.
@@ -158,6 +163,7 @@ impl Shared {
             birth: Birth::now(),
             pid: getpid(),
             glibc_malloc,
+            valgrind: process::Valgrind::detect(),
             maps: open(c"/proc/self/maps")?,
             status: open(c"/proc/self/status")?,
             pagemap: open(c"/proc/self/pagemap").ok(),

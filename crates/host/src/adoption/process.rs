@@ -45,6 +45,25 @@ fn library_of(symbol: &CStr) -> Option<usize> {
     }
 }
 
+/// Whether valgrind runs the program, and if so whether with its default tool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Valgrind {
+    Absent,
+    Memcheck,
+    OtherTool,
+}
+
+impl Valgrind {
+    pub fn detect() -> Self {
+        let preloaded = std::env::var("LD_PRELOAD").unwrap_or_default();
+        match ["/vgpreload_core-", "/vgpreload_memcheck-"].map(|library| preloaded.contains(library)) {
+            [false, _] => Self::Absent,
+            [true, true] => Self::Memcheck,
+            [true, false] => Self::OtherTool,
+        }
+    }
+}
+
 pub fn current_thread() -> usize {
     // SAFETY: it has no precondition.
     unsafe { libc::pthread_self() as usize }

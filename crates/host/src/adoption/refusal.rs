@@ -21,6 +21,8 @@ pub enum Refusal {
     PartlyLocked,
     #[error("other threads are alive, and userfaultfd cannot hold back their writes: {0}")]
     Unguarded(Errno),
+    #[error("valgrind would not follow the move")]
+    Valgrind,
     #[error("a progress thread did not pause in time")]
     Busy,
     #[error("the kernel has pinned some of the process's pages")]

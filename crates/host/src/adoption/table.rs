@@ -87,7 +87,9 @@ impl Table {
     fn remove(&mut self, index: usize, peers: Peers) {
         let Claim { pages, owner, watch_slot } = self.claims.remove(index);
         let mut unclaimed = |range: Range<usize>| {
-            while let Some(extent) = self.extents.cut(&range) {
+            while !range.is_empty()
+                && let Some(extent) = self.extents.cut(&range)
+            {
                 give_back(&owner.arena, &extent, peers);
             }
         };

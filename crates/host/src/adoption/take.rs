@@ -13,7 +13,7 @@ use super::engine_thread::{self, Parked};
 use super::extent::{Extent, Extents};
 use super::give_back::{Peers, READ_WRITE};
 use super::guard::Guard;
-use super::process::{BlockedSignals, Status};
+use super::process::{BlockedSignals, Status, Valgrind};
 use super::table::Table;
 use super::{Arena, Owner, Refusal, Window, copy, eligibility, fork, memory_lock};
 use crate::address_space::maps::Backing;
@@ -40,6 +40,10 @@ pub fn adopt(owner: &Arc<Owner>, region: Range<usize>) -> Result<Windows, Refusa
         table.claim(owner, pages.clone())?;
         return Ok(table.extents.within(&pages).map(|extent| extent.window()).collect());
     }
+    // It would forget which bytes are initialised, and not see a peer write them.
+    if arena.valgrind() == Valgrind::Memcheck {
+        return Err(Refusal::Valgrind);
+    }
     if eligibility::whole_pages(&region)?.len() > MAX_LENGTH {
         return Err(Refusal::TooLarge);
     }
@@ -56,6 +60,9 @@ pub fn adopt(owner: &Arc<Owner>, region: Range<usize>) -> Result<Windows, Refusa
     }
     let (pages, writers) = if status.threads == 1 + engine_threads {
         (eligibility::whole_pages(&region)?, Writers::None)
+    } else if arena.valgrind() != Valgrind::Absent {
+        // It runs one thread at a time, so one that the guard holds back would hold up this one.
+        return Err(Refusal::Valgrind);
     } else {
         (eligibility::inner_pages(&region)?, Writers::Threads(arena.userfaultfd()))
     };
