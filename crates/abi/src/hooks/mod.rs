@@ -4,6 +4,7 @@
 //! handler. So unless a call is about the device, a hook takes no lock, allocates nothing and leaves `errno` alone.
 //! The hooks are `C-unwind` because a cancelled thread unwinds through calls such as `open`.
 
+mod exit;
 mod glob;
 mod listing;
 mod memory;

@@ -117,6 +117,11 @@ impl exit::Farewell for Core {
             backoff.wait();
         }
     }
+
+    /// A capture or a fault may allocate.
+    fn is_brief(&self) -> bool {
+        self.adapter.tap().is_none()
+    }
 }
 
 /// One member of a fabric, as a RoCEv2 device on an interface.

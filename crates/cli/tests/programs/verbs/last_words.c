@@ -57,6 +57,12 @@ static void leave(struct rig_side *s)
 	exit(0);
 }
 
+static void leave_at_once(struct rig_side *s)
+{
+	(void)s;
+	_exit(0);
+}
+
 static void destroy(struct rig_side *s)
 {
 	MUST(ibv_destroy_qp(s->e.qp));
@@ -73,6 +79,7 @@ static void do_nothing(struct rig_side *s)
 }
 
 static void the_receiver_exits(void) { play_until(leave); }
+static void the_receiver_exits_at_once(void) { play_until(leave_at_once); }
 static void the_receiver_destroys_its_queue_pair(void) { play_until(destroy); }
 static void the_receiver_enters_the_error_state(void) { play_until(fail); }
 static void the_receiver_sleeps(void) { play_until(do_nothing); }
@@ -81,6 +88,7 @@ int main(int argc, char **argv)
 {
 	static const struct rig_case cases[] = {
 		CASE(the_receiver_exits),
+		CASE(the_receiver_exits_at_once),
 		CASE(the_receiver_destroys_its_queue_pair),
 		CASE(the_receiver_enters_the_error_state),
 		CASE(the_receiver_sleeps),
