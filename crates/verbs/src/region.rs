@@ -7,7 +7,7 @@ use crate::access::Grant;
 use crate::buffers::{Buffers, Keys};
 use crate::observer::Life;
 use crate::quota::{Claim, LockedMemory};
-use crate::{Access, Change, Device, DeviceMemory, Error, ProtectionDomain, Result, Sge};
+use crate::{Access, Change, Device, DeviceMemory, Error, ProtectionDomain, Result, Sge, unmapping};
 
 pub(crate) const PAGE: u64 = 4096;
 
@@ -183,6 +183,14 @@ impl MemoryRegion {
             // SAFETY: by the promise of `register`, and the link forgets the span when the region closes.
             let memory = unsafe { Span::new(grant.address as usize, grant.length as usize) };
             self.device().link().register(key, grant, memory);
+            // An observer needs the key in order to say what a request named.
+            if !self.device().adapter().is_observed() {
+                unmapping::watch(
+                    self.device().adapter(),
+                    key,
+                    memory.address()..memory.address() + memory.len(),
+                );
+            }
         }
     }
 
@@ -193,6 +201,7 @@ impl MemoryRegion {
             let start = self.grant.address as usize;
             Change::Deregistering { key: self.key, memory: start..start + self.grant.length as usize }
         });
+        unmapping::forget(self.device().adapter(), self.key, self.grant.address as usize);
         self.device().link().deregister(self.key);
         self.device().adapter().keys.kill(self.key);
         self.device().wait_for_users(self.key);

@@ -1,4 +1,5 @@
-//! Gives adopted pages back to the program before a call that would discard, move or replace them.
+//! Gives adopted pages back to the program before a call that would discard, move or replace them, and ends
+//! the keys of regions that lose all of their pages.
 //!
 //! Allocators make these calls while they start up, when even `dlsym` is not safe. So until the library's
 //! constructor has found the next definitions, the hooks go straight to the kernel.
@@ -7,6 +8,7 @@ use std::ffi::{c_int, c_long, c_void};
 
 use ghostnic_diagnose::check::before_unmapping;
 use libc::{off_t, size_t};
+use rustix::param::page_size;
 
 use super::keeping_errno;
 use super::next::next;
@@ -34,6 +36,16 @@ fn release_for_good(address: Address, length: size_t) {
     release(address, length);
 }
 
+fn lose(address: Address, length: size_t) {
+    // Otherwise the call fails.
+    if address.addr().is_multiple_of(page_size())
+        && let Some(end) =
+            address.addr().checked_add(length).and_then(|end| end.checked_next_multiple_of(page_size()))
+    {
+        keeping_errno(|| ghostnic_verbs::lose_pages(address.addr()..end));
+    }
+}
+
 unsafe extern "C" fn madvise(address: Address, length: size_t, advice: c_int) -> c_int {
     // On adopted pages MADV_REMOVE would succeed and discard, where the program's own would refuse it.
     if DISCARDING.contains(&advice) || advice == libc::MADV_REMOVE {
@@ -50,6 +62,7 @@ unsafe extern "C" fn madvise(address: Address, length: size_t, advice: c_int) ->
 
 unsafe extern "C" fn munmap(address: Address, length: size_t) -> c_int {
     release_for_good(address, length);
+    lose(address, length);
     // SAFETY: the program's arguments go to the call that it meant.
     unsafe {
         match MUNMAP.known() {
@@ -75,14 +88,18 @@ unsafe extern "C" fn mremap(
     let has_target = flags & (libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP) != 0;
     let target = if has_target { target } else { std::ptr::null_mut() };
     // SAFETY: the program's arguments go to the call that it meant.
-    unsafe {
+    let new = unsafe {
         match MREMAP.known() {
             Some(next) => next(old, length, wanted, flags, target),
             None => {
                 libc::syscall(libc::SYS_mremap, old, length, wanted, c_long::from(flags), target) as Address
             }
         }
+    };
+    if new != old && new != libc::MAP_FAILED {
+        lose(old, length);
     }
+    new
 }
 
 unsafe extern "C" fn mmap(
@@ -95,6 +112,10 @@ unsafe extern "C" fn mmap(
 ) -> Address {
     if flags & libc::MAP_FIXED != 0 {
         release_for_good(address, length);
+        // A file may have the same pages as before.
+        if flags & libc::MAP_ANONYMOUS != 0 {
+            lose(address, length);
+        }
     }
     // SAFETY: the program's arguments go to the call that it meant.
     unsafe {
