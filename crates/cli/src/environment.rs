@@ -15,6 +15,9 @@ use crate::options::DeviceOptions;
 /// Without this, a program built with AddressSanitizer refuses to start behind any preloaded library.
 const ASAN_OPTION: &[u8] = b"verify_asan_link_order=0";
 
+/// With this, a device that is still open at exit is no error to valgrind's leak check.
+const VALGRIND_OPTION: &[u8] = b"--memcheck:suppressions=";
+
 /// Changes to the inherited variables: a value to set, or `None` to unset.
 pub struct Environment(Vec<(&'static str, Option<OsString>)>);
 
@@ -27,6 +30,8 @@ impl Environment {
         })?;
         let directory = library::unpack()?;
         let file = directory.join(library::FILE);
+        let suppressions =
+            [VALGRIND_OPTION, directory.join(library::SUPPRESSIONS).as_os_str().as_bytes()].concat();
         let (directory, file) = (directory.as_os_str().as_bytes(), file.as_os_str().as_bytes());
 
         let is_library = |entry: &[u8]| as_path(entry).parent().is_some_and(library::is_cache);
@@ -36,6 +41,10 @@ impl Environment {
         };
         let preload = inherited("LD_PRELOAD", b": ", |entry| entry.is_empty() || is_library(entry));
         let asan = inherited("ASAN_OPTIONS", b":", |entry| entry == ASAN_OPTION);
+        let mut valgrind = inherited("VALGRIND_OPTS", b" ", |entry| {
+            entry.strip_prefix(VALGRIND_OPTION).is_some_and(is_library)
+        });
+        valgrind.push(suppressions);
         let overrides = device
             .overrides()
             .into_iter()
@@ -53,6 +62,7 @@ impl Environment {
             // Ours is first because its hooks pass every call on, whereas tcmalloc's go straight to the kernel.
             ("LD_PRELOAD", Some(joined(&[vec![file.to_vec()], preload]))),
             ("ASAN_OPTIONS", Some(joined(&[asan, vec![ASAN_OPTION.to_vec()]]))),
+            ("VALGRIND_OPTS", Some(OsString::from_vec(valgrind.join(&b' ')))),
         ];
         Ok(Self(overrides.chain(device.faults.settle(settings)?).chain(changes).collect()))
     }

@@ -14,6 +14,8 @@ use crate::failure::Failure;
 
 pub const FILE: &str = "libibverbs.so.1";
 
+pub const SUPPRESSIONS: &str = "valgrind.supp";
+
 /// One file answers to every name, so that a process holds one copy of the state.
 const ALIASES: [&str; 4] = ["librdmacm.so.1", "librdmacm.so", "libibumad.so.3", "libibumad.so"];
 
@@ -91,7 +93,7 @@ fn check(directory: &Path) -> io::Result<()> {
 
 /// Adds whatever is missing. Each name appears whole or not at all, so any number may do this at once.
 fn fill(directory: &Path) -> io::Result<()> {
-    for &(name, content) in FILES {
+    for &(name, content) in FILES.iter().chain([&(SUPPRESSIONS, &include_bytes!("valgrind.supp")[..])]) {
         let file = directory.join(name);
         if !file.metadata().is_ok_and(|found| found.len() == content.len() as u64) {
             let mut draft = tempfile::NamedTempFile::new_in(directory)?;

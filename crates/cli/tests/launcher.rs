@@ -145,19 +145,21 @@ fn options_override_variables() {
 #[test]
 fn the_users_values_are_kept_and_nesting_adds_nothing() {
     let sandbox = Sandbox::new();
-    let print = r#"printenv LD_LIBRARY_PATH LD_PRELOAD ASAN_OPTIONS GHOSTNIC_FABRIC"#;
+    let print = r#"printenv LD_LIBRARY_PATH LD_PRELOAD ASAN_OPTIONS VALGRIND_OPTS GHOSTNIC_FABRIC"#;
     let script = format!(r#"{print}; "$GHOSTNIC" run -- "$GHOSTNIC" run -- {print}"#);
     let mut command = sandbox.bash(&[], &script);
     command.env("LD_LIBRARY_PATH", "/one::/t wo").env("LD_PRELOAD", "libm.so.6 libdl.so.2");
+    command.env("VALGRIND_OPTS", "-q");
     let output =
         finish(command.env("ASAN_OPTIONS", "detect_leaks=0").env("GHOSTNIC_ISOLATED", "1")).success();
 
     let lines: Vec<_> = output.lines().collect();
-    let (outer, inner) = lines.split_at(4);
+    let (outer, inner) = lines.split_at(5);
     assert_eq!(outer, inner);
     let directory = outer[0].strip_suffix(":/one::/t wo").unwrap();
     assert_eq!(outer[1], format!("{directory}/libibverbs.so.1:libm.so.6:libdl.so.2"));
     assert_eq!(outer[2], "detect_leaks=0:verify_asan_link_order=0");
+    assert_eq!(outer[3], format!("-q --memcheck:suppressions={directory}/valgrind.supp"));
 }
 
 #[test]
@@ -203,7 +205,8 @@ fn twenty_first_runs_at_once_unpack_one_library() {
     let [name] = &names_in(&cache)[..] else { panic!("{:?}", names_in(&cache)) };
     assert!(directories.iter().all(|directory| Path::new(directory) == cache.join(name)), "{directories:?}");
     let files = "converse.h converse.pc libconverse.so libconverse.so.1 libibumad.so libibumad.so.3 \
-                 libibverbs.so libibverbs.so.1 librdmacm.so librdmacm.so.1 libvipl.so libvipl.so.1 vipl.h vipl.pc";
+                 libibverbs.so libibverbs.so.1 librdmacm.so librdmacm.so.1 libvipl.so libvipl.so.1 \
+                 valgrind.supp vipl.h vipl.pc";
     assert_eq!(names_in(&cache.join(name)).join(" "), files);
 }
 
