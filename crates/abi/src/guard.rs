@@ -100,19 +100,16 @@ static SILENCE_PANICS: extern "C" fn() = {
 
 /// Runs `call`, which C knows by `name`. If it fails or panics, sets `errno` and returns what `failure` makes of it.
 #[inline(always)]
-pub fn or_else<T>(name: &str, failure: impl FnOnce(c_int) -> T, call: impl FnOnce() -> Result<T>) -> T {
-    let error = match catch_unwind(AssertUnwindSafe(call)) {
-        Ok(Ok(value)) => return value,
-        Ok(Err(error)) => error,
-        Err(_) => Errno::new(libc::EIO, "a bug in ghostnic made it panic"),
-    };
-    failure(error.deliver(name))
+pub fn or_else<T>(name: &str, failure: impl Fn(c_int) -> T, call: impl FnOnce() -> Result<T>) -> T {
+    // An error ends inside, since carrying a `Result` out of `catch_unwind` stalls the processor.
+    catch_unwind(AssertUnwindSafe(|| call().unwrap_or_else(|error| failure(error.deliver(name)))))
+        .unwrap_or_else(|_| failure(Errno::new(libc::EIO, "a bug in ghostnic made it panic").deliver(name)))
 }
 
 /// For calls that fail with a fixed value, such as -1, and `errno`.
 #[inline(always)]
-pub fn or<T>(name: &str, failure: T, call: impl FnOnce() -> Result<T>) -> T {
-    or_else(name, |_| failure, call)
+pub fn or<T: Clone>(name: &str, failure: T, call: impl FnOnce() -> Result<T>) -> T {
+    or_else(name, |_| failure.clone(), call)
 }
 
 /// For calls that return an object, or null and `errno`.

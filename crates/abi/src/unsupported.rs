@@ -13,7 +13,7 @@ use crate::guard::{self, Errno};
 pub struct Name(*const c_char);
 
 impl Name {
-    fn refuse<T>(self, failure: impl FnOnce(c_int) -> T) -> T {
+    fn refuse<T>(self, failure: impl Fn(c_int) -> T) -> T {
         // SAFETY: only `export!` makes a name, from a constant string.
         let name = unsafe { cast::string(self.0) }.unwrap_or_default().to_string_lossy();
         guard::or_else(&name, failure, || Err(Errno::unsupported("the device does not offer this call")))

@@ -50,13 +50,20 @@ pub enum Counter {
 
 /// One queue pair's counters. They only grow: whoever next holds the record carries on from its totals.
 pub struct Tally {
-    pub(crate) block: Arc<Shared<CounterBlock>>,
-    pub(crate) index: usize,
+    /// In `_block`. Finding it anew would cost more than the counting.
+    record: &'static Record,
+    _block: Arc<Shared<CounterBlock>>,
     pub(crate) fabric: Arc<Fabric>,
     pub(crate) lid: u16,
 }
 
 impl Tally {
+    pub(crate) fn new(block: Arc<Shared<CounterBlock>>, index: usize, fabric: Arc<Fabric>, lid: u16) -> Self {
+        // SAFETY: the mapping stays in place while `_block` holds it, and the record is lent out for no longer.
+        let record = unsafe { &*std::ptr::from_ref(&block[index % BLOCK_SIZE]) };
+        Self { record, _block: block, fabric, lid }
+    }
+
     /// Only the holder of the queue pair's lock counts, so no locked instruction is needed.
     #[inline]
     pub fn add(&self, counter: Counter, amount: u64) {
@@ -71,7 +78,7 @@ impl Tally {
 
     #[inline]
     pub(crate) fn record(&self) -> &Record {
-        &self.block[self.index % BLOCK_SIZE]
+        self.record
     }
 
     pub fn totals(&self) -> Totals {

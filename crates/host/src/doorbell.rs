@@ -87,7 +87,7 @@ impl Doorbell {
     }
 
     /// Call after publishing work.
-    #[inline]
+    #[inline(always)]
     pub fn ring(&self, attention: &Attention) {
         if !attention.is_polled() {
             fence(Ordering::SeqCst);
@@ -106,6 +106,7 @@ impl Doorbell {
         }
     }
 
+    #[inline(never)]
     fn wake_sleeper(&self, attention: &Attention) {
         let state = attention.state.load(Ordering::Relaxed);
         if state & MODE_BITS == Mode::Asleep as u32 {

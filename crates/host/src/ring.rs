@@ -34,28 +34,26 @@ pub type Header = [u64; HEADER_WORDS];
 
 const HEADER_WORDS: usize = 5;
 const SLOT_WORDS: usize = 16;
-const SHORT_START: usize = 1 + HEADER_WORDS;
 const LINE_WORDS: usize = 8;
-/// The header's last words. They give way to a short payload that would not fit in the first line beside them, and
-/// go to the end of the slot. If they are zero they are then left out, so that the record may still be one line.
+/// The header's last words come behind a short payload. They are left out if they are zero, so that more records
+/// are one line.
 const TAIL_WORDS: usize = 2;
-const TAIL_START: usize = SHORT_START - TAIL_WORDS;
+const SHORT_START: usize = 1 + HEADER_WORDS - TAIL_WORDS;
+/// The longest payload that lies in its slot, in bytes.
+const SHORT: usize = (SLOT_WORDS - SHORT_START - TAIL_WORDS) * 8;
 /// In a stamp, beside the length.
-const NO_TAIL: u32 = 1 << 31;
-
-#[inline]
-fn displaces_tail(length: usize) -> bool {
-    (LINE_WORDS - SHORT_START + 1..=SLOT_WORDS - SHORT_START).contains(&length.div_ceil(8))
-}
+const HAS_TAIL: u32 = 1 << 31;
 
 #[inline(always)]
 fn store<const N: usize>(words: &[impl Word], values: [u64; N]) {
-    (0..N).for_each(|index| words[index].store(values[index], Ordering::Relaxed));
+    for index in 0..N {
+        words[index].store(values[index], Ordering::Relaxed);
+    }
 }
 
 #[inline]
 fn tail<W>(slot: &[W; SLOT_WORDS], length: usize) -> &[W] {
-    &slot[if displaces_tail(length) { SLOT_WORDS - TAIL_WORDS } else { TAIL_START }..][..TAIL_WORDS]
+    &slot[SHORT_START + if length <= SHORT { length.div_ceil(8) } else { 0 }..][..TAIL_WORDS]
 }
 
 /// The other side wrote something that the protocol does not allow.
@@ -101,12 +99,11 @@ impl<const SLOTS: usize, const WORDS: usize, W: Word> Ring<SLOTS, WORDS, W> {
     }
 
     /// Where the payload of a record at `at` is, and the cursor behind the record. Both sides compute the same.
-    #[inline]
+    #[inline(always)]
     fn place(&self, at: Cursor, length: usize) -> (&[W], Cursor) {
         let (words, position) = (length.div_ceil(8), at.position.wrapping_add(1));
-        if words <= SLOT_WORDS - SHORT_START {
-            let start = if displaces_tail(length) { TAIL_START } else { SHORT_START };
-            return (&self.slot(at)[start..][..words], Cursor { position, ..at });
+        if length <= SHORT {
+            return (&self.slot(at)[SHORT_START..][..words], Cursor { position, ..at });
         }
         let left = WORDS - at.long as usize % WORDS;
         let start = if words <= left { at.long } else { at.long.wrapping_add(left as u32) };
@@ -158,7 +155,7 @@ impl<const SLOTS: usize> Producer<SLOTS> {
     }
 
     /// Room for the payload of the next record, if there is any. `length` is at most [`Ring::LONGEST`].
-    #[inline]
+    #[inline(always)]
     pub fn reserve<'r, const WORDS: usize, W: Word>(
         &self,
         ring: &'r Ring<SLOTS, WORDS, W>,
@@ -183,9 +180,8 @@ impl<const SLOTS: usize> Producer<SLOTS> {
         let [first @ .., next_to_last, last] = header;
         let mut stamp = u64::from(after.position) << 32 | length as u64;
         store(&slot[1..], first);
-        if displaces_tail(length) && next_to_last | last == 0 {
-            stamp |= u64::from(NO_TAIL);
-        } else {
+        if next_to_last | last != 0 {
+            stamp |= u64::from(HAS_TAIL);
             store(tail(slot, length), [next_to_last, last]);
         }
         slot[0].store(stamp, Ordering::Release);
@@ -253,7 +249,7 @@ impl Consumer {
         (stamp >> 32) as u32 == self.next.position.wrapping_add(1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn peek<'r, const SLOTS: usize, const WORDS: usize, W: Word>(
         &self,
         ring: &'r Ring<SLOTS, WORDS, W>,
@@ -263,16 +259,18 @@ impl Consumer {
         if !self.is_next(stamp) {
             return Ok(None);
         }
-        let length = (stamp as u32 & !NO_TAIL) as usize;
+        let length = (stamp as u32 & !HAS_TAIL) as usize;
         if length > Ring::<SLOTS, WORDS, W>::LONGEST {
             return Err(Corrupt);
         }
         let (payload, after) = ring.place(self.next, length);
-        let header = std::array::from_fn(|index| match (1 + index).checked_sub(TAIL_START) {
-            None => slot[1 + index].load(Ordering::Relaxed),
-            Some(_) if stamp as u32 & NO_TAIL != 0 => 0,
-            Some(index) => tail(slot, length)[index].load(Ordering::Relaxed),
-        });
+        let [first, second, third] = [1, 2, 3].map(|word| slot[word].load(Ordering::Relaxed));
+        let [next_to_last, last] = if stamp as u32 & HAS_TAIL == 0 {
+            [0; 2]
+        } else {
+            [0, 1].map(|word| tail(slot, length)[word].load(Ordering::Relaxed))
+        };
+        let header = [first, second, third, next_to_last, last];
         Ok(Some(Record { header, payload, length, after }))
     }
 

@@ -36,7 +36,7 @@ impl Opcode {
 }
 
 /// What a key stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Grant {
     pub domain: u32,
     pub access: Access,

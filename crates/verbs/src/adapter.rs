@@ -1,7 +1,7 @@
 //! What all objects of a device, and its link, share.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Once, OnceLock};
 
 use ghostnic_host::lock::Lock;
@@ -20,6 +20,8 @@ pub struct Adapter {
     pub(crate) keys: KeyTable,
     pub(crate) observer: Option<Arc<dyn Observer>>,
     pub(crate) interference: OnceLock<Arc<dyn Interference>>,
+    /// Whether there is an observer or an interference: the data path's one test for both.
+    pub(crate) hooked: AtomicBool,
     pub(crate) witness: OnceLock<Box<dyn Witness>>,
     pub(crate) tap: OnceLock<Arc<dyn Tap>>,
     pub(crate) windows: WindowTable,
@@ -53,6 +55,7 @@ impl Adapter {
             port: LivePort::new(&description.port),
             description,
             keys: KeyTable::new(),
+            hooked: AtomicBool::new(observer.is_some()),
             observer,
             interference: OnceLock::new(),
             witness: OnceLock::new(),
@@ -81,6 +84,11 @@ impl Adapter {
         self.observer.is_some()
     }
 
+    #[inline(always)]
+    pub(crate) fn is_hooked(&self) -> bool {
+        self.hooked.load(Ordering::Relaxed)
+    }
+
     /// Whether the program may be asleep, waiting for a completion event.
     #[inline]
     pub fn has_armed_queues(&self) -> bool {
@@ -95,10 +103,8 @@ impl Adapter {
         }
     }
 
-    #[inline]
+    #[cold]
     pub(crate) fn note_traffic(&self) {
-        if !self.first_traffic.is_completed() {
-            self.first_traffic.call_once(&self.on_first_traffic);
-        }
+        self.first_traffic.call_once(&self.on_first_traffic);
     }
 }

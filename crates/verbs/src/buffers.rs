@@ -1,5 +1,7 @@
 //! From the SGEs of a request to memory that may be touched.
 
+use std::cell::Cell;
+
 use ghostnic_host::address_space::bring_in;
 use ghostnic_host::foreign::Span;
 
@@ -16,7 +18,33 @@ pub(crate) struct Keys<'a> {
     pub queue_pair: u32,
 }
 
+/// The key and the region of a queue's last buffer. A deregistration clears it, under the queue pair's lock.
+#[derive(Default)]
+pub(crate) struct Recent {
+    key: Cell<u32>,
+    /// At first it is of no domain.
+    grant: Cell<Grant>,
+}
+
 impl Keys<'_> {
+    /// The memory of a buffer that may be used as it is, usually without a look at the table.
+    #[inline(always)]
+    pub fn recall(self, recent: &Recent, sge: &Sge, needed: Access) -> Option<Span> {
+        if recent.key.get() != sge.key {
+            self.remember(recent, sge.key)?;
+        }
+        let address = recent.grant.get().locate(self.domain, needed, sge.address, sge.length).ok()?;
+        // SAFETY: the range is in a region, whose deregistration waits for this queue pair's lock.
+        Some(unsafe { Span::new(address as usize, sge.length as usize) })
+    }
+
+    #[inline(always)]
+    fn remember(self, recent: &Recent, key: u32) -> Option<()> {
+        recent.grant.set(self.region(key).filter(|grant| !grant.access.contains(Access::ON_DEMAND))?);
+        recent.key.set(key);
+        Some(())
+    }
+
     #[inline(always)]
     pub fn region(self, key: u32) -> Option<Grant> {
         self.adapter.keys.grant(key, self.queue_pair)
@@ -141,12 +169,12 @@ impl<'a> Buffers<'a> {
         {
             return each(self.resolve_part(only, offset, length)?, 0);
         }
-        self.walk_several(offset, length, each)
+        { *self }.walk_several(offset, length, each)
     }
 
     #[inline(never)]
     fn walk_several<E: From<Cause>>(
-        &self,
+        self,
         mut offset: usize,
         length: usize,
         mut each: impl FnMut(Piece, usize) -> Result<(), E>,
@@ -195,18 +223,28 @@ impl<'a> Buffers<'a> {
     /// Fills `target` with the bytes from `offset` on.
     #[inline(always)]
     pub fn gather(&self, offset: usize, target: Span) -> Result<(), Cause> {
-        self.walk(offset, target.len(), |piece, done| {
-            target.skip(done).copy_from(piece.span);
-            Ok(())
-        })
+        self.walk(
+            offset,
+            target.len(),
+            #[inline(always)]
+            move |piece, done| {
+                target.skip(done).copy_from(piece.span);
+                Ok(())
+            },
+        )
     }
 
     /// Puts `source` at `offset`.
     #[inline(always)]
     pub fn scatter(&self, offset: usize, source: Span) -> Result<(), Cause> {
-        self.walk(offset, source.len(), |piece, done| {
-            piece.span.copy_from(source.skip(done));
-            Ok(())
-        })
+        self.walk(
+            offset,
+            source.len(),
+            #[inline(always)]
+            move |piece, done| {
+                piece.span.copy_from(source.skip(done));
+                Ok(())
+            },
+        )
     }
 }

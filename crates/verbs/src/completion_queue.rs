@@ -8,7 +8,8 @@ use crate::observer::Life;
 use crate::quota::Claim;
 use crate::work::CompletionStore;
 use crate::{
-    Attached, Completion, CompletionChannel, Context, Device, Error, Features, ProtectionDomain, Result,
+    Attached, Completion, CompletionChannel, Context, Device, Error, Features, Observation, ProtectionDomain,
+    Result,
 };
 
 /// What an extended completion queue can be asked for.
@@ -111,13 +112,43 @@ impl CompletionQueue {
     /// Hands up to `most` completions to `each`, with their position, and returns how many there were.
     /// `each` must not call the device.
     #[inline(always)]
-    pub fn poll(&self, most: usize, each: impl FnMut(usize, &Completion)) -> usize {
+    pub fn poll(&self, most: usize, mut each: impl FnMut(usize, &Completion)) -> usize {
+        let store = &*self.0.store;
+        if store.adapter.is_hooked() {
+            return self.poll_through_hooks(most, each);
+        }
+        self.make_progress(most);
+        store.take(most, |position, completion, _| each(position, completion))
+    }
+
+    /// Fails if a fault is set for polls.
+    #[inline(always)]
+    pub fn permit_poll(&self) -> Result<()> {
+        self.0.store.adapter.permit("ibv_poll_cq")
+    }
+
+    #[inline(always)]
+    fn make_progress(&self, wanted: usize) {
+        let waiting = self.0.store.len();
+        if waiting < wanted {
+            self.device().link().progress(waiting == 0);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn poll_through_hooks(&self, most: usize, mut each: impl FnMut(usize, &Completion)) -> usize {
         let store = &*self.0.store;
         if store.len() < most {
             self.device().run_due_tasks();
-            self.device().link().progress(store.len() == 0);
         }
-        store.take(most, each)
+        self.make_progress(most);
+        store.take(most, |position, &completion, retires| {
+            if let Some(observer) = &store.adapter.observer {
+                observer.observe(completion.queue_pair, Observation::Polled { completion, retires });
+            }
+            each(position, &completion);
+        })
     }
 
     /// Asks for one event on the channel, at the next completion, or at the next solicited or failed one.

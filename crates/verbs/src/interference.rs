@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use crate::adapter::Adapter;
@@ -66,6 +67,8 @@ impl Adapter {
         &self,
         make: impl FnOnce() -> Result<Arc<dyn Interference>>,
     ) -> Result<Arc<dyn Interference>> {
+        // First, so that whoever finds the hook also finds this.
+        self.hooked.store(true, SeqCst);
         if self.interference.get().is_none()
             && let Err(second) = self.interference.set(make()?)
         {
@@ -92,12 +95,16 @@ impl Adapter {
 
     #[inline(always)]
     pub(crate) fn permit(&self, call: &'static str) -> Result<()> {
+        if self.is_hooked() { self.ask_permission(call) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn ask_permission(&self, call: &'static str) -> Result<()> {
         self.interference.get().map_or(Ok(()), |interference| interference.permit(call))
     }
 }
 
 impl Device {
-    #[inline(always)]
     pub(crate) fn run_due_tasks(&self) {
         self.adapter().interference.get().inspect(|interference| interference.run_due_tasks());
     }

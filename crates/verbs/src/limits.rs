@@ -129,14 +129,8 @@ impl Limits {
     }
 
     #[inline(always)]
-    pub(crate) fn check_request(&self, opcode: Opcode, sges: usize) -> Result<()> {
-        if !self.has_opcode(opcode) {
-            return Err(Features::from_bits_retain(bit(opcode)).missing());
-        }
-        if sges > 1 && opcode == Opcode::Read {
-            Error::check_range("a read's num_sge", sges as u64, 0, self.read_sges)?;
-        }
-        Ok(())
+    pub(crate) fn check_opcode(&self, opcode: Opcode) -> Result<()> {
+        if self.has_opcode(opcode) { Ok(()) } else { Err(Features::from_bits_retain(bit(opcode)).missing()) }
     }
 
     pub(crate) fn check_region(&self, address: usize, length: usize, access: Access) -> Result<()> {

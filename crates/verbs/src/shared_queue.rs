@@ -50,11 +50,11 @@ impl SharedStore {
     #[inline]
     pub fn take(&self, take: impl FnOnce(u64, &[Sge])) {
         let Contents { receives, attributes } = &mut *self.contents.lock();
-        let Some((&id, sges)) = receives.get(0) else { return };
+        let Some((&id, sges)) = receives.front() else { return };
         take(id, sges);
         receives.drop_front();
         // A shared queue cycles through so many buffers that the next one has left the cache.
-        if let Some((_, [first, ..])) = receives.get(0) {
+        if let Some((_, [first, ..])) = receives.front() {
             prefetch(first.address as *const u8, true);
         }
         if receives.len() < attributes.limit as usize {

@@ -82,8 +82,8 @@ pub unsafe extern "C" fn poll(cq: *mut ibv_cq, most: c_int, out: *mut ibv_wc) ->
         let (queue, out) = unsafe {
             (cast::hidden(cq)?, cast::slice_mut(out.cast::<MaybeUninit<ibv_wc>>(), cast::number(most)?)?)
         };
-        queue.device().permit("ibv_poll_cq")?;
-        Ok(queue.poll(out.len(), |index, completion| _ = out[index].write(completion.into())) as c_int)
+        queue.permit_poll()?;
+        Ok(queue.poll(out.len(), move |index, completion| _ = out[index].write(completion.into())) as c_int)
     };
     guard::or_else("ibv_poll_cq", |errno| -errno, poll)
 }

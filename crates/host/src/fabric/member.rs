@@ -141,8 +141,7 @@ impl Member {
             if reuse { numbers.freed.pop_front().ok_or(Errno::NOMEM)? } else { self.extend(&mut numbers)? };
         let block = &numbers.blocks[index / BLOCK_SIZE];
         let number = (block.number * BLOCK_SIZE + index % BLOCK_SIZE) as u32;
-        let tally =
-            Tally { block: block.counters.clone(), index, fabric: self.fabric.clone(), lid: self.lid };
+        let tally = Tally::new(block.counters.clone(), index, self.fabric.clone(), self.lid);
         Ok(Numbered { number, index, tally })
     }
 

@@ -11,8 +11,10 @@ use super::packet::{ANSWER_SLOTS, Answer};
 use super::peer::Peer;
 use super::pump::{Effort, Pairs};
 
-/// The clock, and in a conversation the peer's position, is read once in this many fruitless polls.
-const POLLS_PER_LOOK: u32 = 8;
+/// The clock is read once in this many fruitless polls.
+const POLLS_PER_LOOK: u32 = 16;
+/// A reply that takes longer is no longer expected.
+const PROMPT_REPLY: Duration = Duration::from_nanos(1500);
 
 #[derive(Default)]
 pub struct Collector {
@@ -26,30 +28,41 @@ pub struct Collector {
 }
 
 /// Deals with the tickets before `end`, which the peer has consumed.
-#[inline]
+#[inline(never)]
 fn settle(outbound: &Outbound, end: u32, pairs: &mut Pairs) -> Result<(), Corrupt> {
     let start = outbound.settled();
     if end.wrapping_sub(start) > outbound.produced().wrapping_sub(start) {
         return Err(Corrupt);
     }
-    let mut complete =
-        |last: Ticket| pairs.with(last.attempt, |endpoint, work| endpoint.on_consumed(work, last.request));
+    let mut position = start;
     // A run of one queue pair's requests completes under one lock.
-    let mut run: Option<Ticket> = None;
-    for ticket in (0..end.wrapping_sub(start)).map(|ahead| outbound.ticket(start.wrapping_add(ahead))) {
-        if ticket.completes
-            && let Some(last) = run.replace(ticket).filter(|last| last.attempt != ticket.attempt)
+    while position != end {
+        let (attempt, mut last) = (outbound.ticket(position).attempt, None);
+        while position != end
+            && let ticket = outbound.ticket(position)
+            && ticket.attempt == attempt
         {
-            complete(last);
+            last = ticket.completes.then_some(ticket.request).or(last);
+            position = position.wrapping_add(1);
+        }
+        outbound.settle(position);
+        if let Some(last) = last {
+            pairs.with(attempt, |endpoint, work| endpoint.on_consumed(work, last));
         }
     }
-    outbound.settle(end);
-    run.map(complete);
     Ok(())
 }
 
+#[inline(never)]
+fn resume_waiters(outbound: &Outbound, pairs: &mut Pairs, effort: &mut Effort) {
+    while let Some(attempt) = outbound.next_waiter() {
+        pairs.with(attempt, |endpoint, work| endpoint.on_room(work));
+        effort.records += 1;
+    }
+}
+
 impl Collector {
-    #[inline]
+    #[inline(always)]
     pub fn collect(
         &mut self,
         peer: &Peer,
@@ -65,9 +78,8 @@ impl Collector {
         self.expects_reply |= receipt.is_some();
         if unsettled != 0 {
             self.expects_reply &= effort.recurs && unsettled <= 2;
-            let glances = receipt.is_none() && self.fruitless_polls % POLLS_PER_LOOK == POLLS_PER_LOOK - 1;
             // Read first: every answer to a request before it is then in the other ring.
-            let consumed = if self.expects_reply && !glances {
+            let consumed = if self.expects_reply {
                 receipt.unwrap_or(start)
             } else {
                 outbound.channel.requests.consumed()
@@ -85,12 +97,11 @@ impl Collector {
                 self.expects_reply &= receipt.is_some();
                 (self.fruitless_polls, self.waiting_since, self.kicked) = Default::default();
             } else if effort.by_poller {
-                self.watch(peer, outbound.ticket(start));
+                self.watch(peer, outbound);
             }
         }
-        while let Some(attempt) = outbound.next_waiter() {
-            pairs.with(attempt, |endpoint, work| endpoint.on_room(work));
-            effort.records += 1;
+        if outbound.has_waiters() {
+            resume_waiters(outbound, pairs, effort);
         }
         Ok(())
     }
@@ -127,15 +138,22 @@ impl Collector {
         Ok(())
     }
 
-    /// Kicks the peer's thread if the peer seems to poll but does not take the `oldest` record.
-    #[inline]
-    fn watch(&mut self, peer: &Peer, oldest: Ticket) {
+    /// Kicks the peer's thread if the peer seems to poll but does not take the oldest record.
+    #[inline(always)]
+    fn watch(&mut self, peer: &Peer, outbound: &Outbound) {
         self.fruitless_polls = self.fruitless_polls.wrapping_add(1);
-        if self.kicked || !self.fruitless_polls.is_multiple_of(POLLS_PER_LOOK) {
-            return;
+        if self.fruitless_polls.is_multiple_of(POLLS_PER_LOOK) {
+            self.kick_if_late(peer, outbound.ticket(outbound.settled()));
         }
+    }
+
+    #[inline(never)]
+    fn kick_if_late(&mut self, peer: &Peer, oldest: Ticket) {
         let now = Instant::now();
-        if now - *self.waiting_since.get_or_insert(now) > Duration::from_micros(oldest.patience.into())
+        let waited = now - *self.waiting_since.get_or_insert(now);
+        self.expects_reply &= waited < PROMPT_REPLY;
+        if !self.kicked
+            && waited > Duration::from_micros(oldest.patience.into())
             && let Some(view) = peer.view.get().filter(|view| view.page.attention.is_polled())
         {
             view.bell.kick(&view.page.attention);

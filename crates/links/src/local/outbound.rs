@@ -138,12 +138,13 @@ impl Outbound {
         !sender.closed
     }
 
-    /// The next in the queue for room, if any record would fit now.
     #[inline]
+    pub fn has_waiters(&self) -> bool {
+        self.has_waiters.load(Relaxed)
+    }
+
+    /// The next in the queue for room, if any record would fit now.
     pub fn next_waiter(&self) -> Option<Attempt> {
-        if !self.has_waiters.load(Relaxed) {
-            return None;
-        }
         let sender = &mut *self.sender.lock();
         sender.producer.release(self.settled.load(Acquire)).ok()?;
         sender.producer.reserve(&self.channel.requests, FRAGMENT)?;

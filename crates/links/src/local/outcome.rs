@@ -42,12 +42,11 @@ impl LocalEndpoint {
     #[inline(always)]
     pub fn on_consumed(&mut self, work: &mut Work, last: u32) {
         while last.wrapping_sub(work.oldest_request() as u32) as i32 >= 0
-            && let Some(request) = work.request(work.oldest_request())
+            && let Some((opcode, length)) = work.oldest_outline()
         {
-            if request.operation.opcode.fetches() {
+            if opcode.fetches() {
                 return self.fail_oldest(work, Cause::BadResponse);
             }
-            let length = request.length;
             if self.core.captures {
                 self.show_peers_response(work, None, Span::EMPTY);
             }

@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use ghostnic_host::ring::{Corrupt, Header, Ring};
 use ghostnic_host::shareable;
-use ghostnic_verbs::{GlobalRoute, KeyFault, Mtu, Opcode, Refusal, State, Transport};
+use ghostnic_verbs::link::{Arrival, Origin};
+use ghostnic_verbs::{GlobalRoute, KeyFault, Mtu, Opcode, Operation, Refusal, State, Transport};
 use ghostnic_wire::Psn;
 
 pub const REQUEST_SLOTS: usize = 256;
@@ -105,12 +106,19 @@ impl Packet {
 
     #[inline]
     pub fn parse(header: Header) -> Result<Self, Corrupt> {
+        let kind = header[0] as u32 >> 24;
+        let opcode = Opcode::from_code(kind & 15).ok_or(Corrupt)?;
+        Self::parse_as(header, opcode, Transport::from_code(kind >> 4).ok_or(Corrupt)?)
+    }
+
+    #[inline(always)]
+    fn parse_as(header: Header, opcode: Opcode, transport: Transport) -> Result<Self, Corrupt> {
         let [(to, from), (psn, receipt), (length, offset), (immediate, key), _] = header.map(unpack);
         Ok(Self {
             destination: to & ghostnic_wire::LOW_24,
             source: from & ghostnic_wire::LOW_24,
-            opcode: Opcode::from_code(to >> 24 & 15).ok_or(Corrupt)?,
-            transport: Transport::from_code(to >> 28).ok_or(Corrupt)?,
+            opcode,
+            transport,
             mtu: Mtu::from_code(from >> 28).ok_or(Corrupt)?,
             marks: Marks::from_bits_truncate((from >> 24) as u8),
             service_level: (psn >> 24 & 15) as u8,
@@ -125,9 +133,50 @@ impl Packet {
         })
     }
 
+    /// The header, if it is that of a whole reliable send with nothing unusual, `length` bytes long.
+    #[inline(always)]
+    pub fn parse_plain(header: Header, length: usize) -> Option<Self> {
+        const IMMEDIATE: u64 = (Opcode::Send as u64 ^ Opcode::SendWithImmediate as u64) << 24;
+        const PLAIN: u64 = (Opcode::Send as u64 | (Transport::Reliable as u64) << 4) << 24;
+        const KIND_AND_MARKS: u64 =
+            0xff << 24 | (Marks::all().difference(Marks::SOLICITED).bits() as u64) << 56;
+        if header[0] & KIND_AND_MARKS & !IMMEDIATE != PLAIN || header[2] != length as u64 {
+            return None;
+        }
+        // Spelled out, so that the compiler knows them too.
+        let opcode = if header[0] & IMMEDIATE == 0 { Opcode::Send } else { Opcode::SendWithImmediate };
+        Some(Self { offset: 0, ..Self::parse_as(header, opcode, Transport::Reliable).ok()? })
+    }
+
     #[inline]
     pub fn receipt_in(header: [u64; 2]) -> u32 {
         unpack(header[1]).1
+    }
+
+    /// What the verbs need to know of it, if it came from the queue pair `source` at `lid`.
+    #[inline(always)]
+    pub fn arrival(&self, source: u32, lid: u16) -> Arrival<'static> {
+        let Self { opcode, immediate, key, address, transport, service_level, length, .. } = *self;
+        Arrival {
+            operation: Operation {
+                opcode,
+                immediate,
+                remote_key: key,
+                remote_address: address,
+                ..Operation::default()
+            },
+            length,
+            solicited: self.marks.contains(Marks::SOLICITED),
+            origin: Origin {
+                transport,
+                queue_pair: source,
+                lid,
+                service_level,
+                pkey_index: self.pkey_index.into(),
+            },
+            qkey: key,
+            routing_header: None,
+        }
     }
 
     /// The fields of a routing header that the receiver cannot know.
@@ -282,6 +331,23 @@ mod tests {
         }
         assert_eq!(Answer::parse([21, 0, 0, 0, 0]), Err(Corrupt));
         assert_eq!(Answer::parse([pack(11, 5), 0, 0, 0, 0]), Err(Corrupt));
+    }
+
+    #[test]
+    fn only_a_whole_unmarked_reliable_send_is_plain() {
+        let send = Packet::parse([pack(5 | 0x22 << 24, 6 | 5 << 28), pack(7, 8), 9, 10, 0]).unwrap();
+        for bit in 0..5 * 64 {
+            let mut header = send.emit();
+            header[bit / 64] ^= 1 << (bit % 64);
+            let expected = Packet::parse(header).ok().filter(|packet| {
+                matches!(packet.opcode, Opcode::Send | Opcode::SendWithImmediate)
+                    && packet.transport == Transport::Reliable
+                    && Marks::SOLICITED.contains(packet.marks)
+                    && (packet.length, packet.offset) == (9, 0)
+            });
+            assert_eq!(Packet::parse_plain(header, 9), expected, "bit {bit}");
+        }
+        assert_eq!(Packet::parse_plain(send.emit(), 9), Some(send));
     }
 
     #[test]

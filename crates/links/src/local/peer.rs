@@ -56,7 +56,7 @@ impl Peer {
     }
 
     /// Call after sending requests. Until we have its doorbell, the peer has yet to look at the channel.
-    #[inline]
+    #[inline(always)]
     pub fn ring(&self) {
         if let Some(view) = self.view.get() {
             view.bell.ring(&view.page.attention);

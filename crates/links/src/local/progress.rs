@@ -45,7 +45,10 @@ impl Core {
         self.regions.adopt_wanted();
         let effort =
             Effort { by_poller: true, recurs: self.page.shared.attention.is_polled(), ..Effort::default() };
-        let effort = self.pump.try_lock().map(|mut pump| pump.pass(&self.roster, effort)).unwrap_or_default();
+        let effort = match self.pump.try_lock() {
+            Some(mut pump) => pump.pass(&self.roster, effort),
+            None => effort,
+        };
         let Activity { polls, fruitless_polls, .. } = &self.activity;
         // A long copy counts like the polls that would have fitted in its time.
         polls.store(polls.load(Relaxed).wrapping_add(1 + (effort.bytes / 4096) as u32), Relaxed);

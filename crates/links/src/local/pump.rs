@@ -63,7 +63,7 @@ impl Pairs {
     }
 
     /// Runs `news` on a queue pair, unless it has moved on from `attempt`.
-    #[inline]
+    #[inline(always)]
     pub fn with(&mut self, attempt: Attempt, news: impl FnOnce(&mut LocalEndpoint, &mut Work)) {
         if let Some(pair) = self.get(attempt.queue_pair) {
             let Halves { work, endpoint } = &mut *pair.lock();
@@ -95,7 +95,7 @@ impl Session {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn visit(&mut self, pairs: &mut Pairs, effort: &mut Effort) {
         if !self.corrupt && self.try_visit(pairs, effort).is_err() {
             self.corrupt = true;
@@ -103,10 +103,10 @@ impl Session {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn try_visit(&mut self, pairs: &mut Pairs, effort: &mut Effort) -> Result<(), Corrupt> {
         let peer = &*self.peer;
-        let receipt = self.responder.waiting(peer);
+        let receipt = self.responder.waiting(peer, effort);
         // As on a card, what the peer accepted completes before what it sent afterwards.
         if let Some(outbound) = peer.outbound.get() {
             self.collector.collect(peer, outbound, receipt, pairs, effort)?;
@@ -130,7 +130,7 @@ impl Pump {
         Self { sessions: Vec::new(), roster_seen: 0, pairs }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pass(&mut self, roster: &Roster, mut effort: Effort) -> Effort {
         if self.roster_seen != roster.changes() {
             self.add_sessions(roster);

@@ -8,9 +8,9 @@ use ghostnic_host::lock::{Guard, Lock};
 use super::fifo::Fifo;
 use crate::adapter::Adapter;
 use crate::event::EventSource;
-use crate::{Completion, CompletionOptions, Error, EventKind, Observation, Result};
+use crate::{Completion, CompletionOptions, Error, EventKind, Result};
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Entry {
     completion: Completion,
     /// Its work queue's place in [`Contents::queues`].
@@ -24,6 +24,8 @@ enum Arming {
     Off,
     Solicited,
     Any,
+    /// More than a program can ask for.
+    Unreachable,
 }
 
 /// A cache line of its own, since pollers write it while other queues' posters read theirs.
@@ -50,7 +52,7 @@ struct Contents {
     entries: Fifo<Entry>,
     arming: Arming,
     /// The least arming that would have announced one of the completions added since some were last taken.
-    missed: Option<Arming>,
+    missed: Arming,
     overrun: bool,
     options: CompletionOptions,
     queues: Vec<Arc<Retired>>,
@@ -63,7 +65,7 @@ pub(crate) struct CompletionStore {
     length: AtomicUsize,
     /// Whether the last thing that the program learnt of the queue is that it was empty.
     found_empty: AtomicBool,
-    adapter: Arc<Adapter>,
+    pub adapter: Arc<Adapter>,
     pub notifications: Option<EventSource<()>>,
     pub errors: EventSource<EventKind>,
 }
@@ -79,7 +81,7 @@ impl CompletionStore {
         let contents = Contents {
             entries,
             arming: Arming::Off,
-            missed: None,
+            missed: Arming::Unreachable,
             overrun: false,
             options: CompletionOptions::default(),
             queues: Vec::new(),
@@ -104,7 +106,7 @@ impl CompletionStore {
         let most = self.adapter.description.limits.completions_per_queue;
         Error::check_range("cqe", capacity, entries.len().max(1) as u32, most)?;
         let mut resized = Fifo::new(capacity, "a completion queue")?;
-        (0..).map_while(|ahead| entries.get(ahead)).for_each(|&entry| resized.push(entry));
+        (0..).map_while(|ahead| entries.get(ahead)).for_each(|&entry| _ = resized.push(entry));
         *entries = resized;
         Ok(())
     }
@@ -133,8 +135,9 @@ impl CompletionStore {
         self.length.load(Ordering::Relaxed)
     }
 
+    /// Hands out completions, each with its position and with how many of its queue's requests it retires.
     #[inline(always)]
-    pub fn take(&self, most: usize, mut each: impl FnMut(usize, &Completion)) -> usize {
+    pub fn take(&self, most: usize, mut each: impl FnMut(usize, &Completion, u32)) -> usize {
         if self.len() == 0 {
             if !self.found_empty.load(Ordering::Relaxed) {
                 self.found_empty.store(true, Ordering::Relaxed);
@@ -142,18 +145,14 @@ impl CompletionStore {
             return 0;
         }
         let contents = &mut *self.contents.lock();
-        contents.missed = None;
+        contents.missed = Arming::Unreachable;
         self.found_empty.store(false, Ordering::Relaxed);
         let mut taken = 0;
         while taken < most
-            && let Some(entry) = contents.entries.get(0)
+            && let Some(entry) = contents.entries.front()
         {
             contents.queues[entry.queue as usize].advance_to(entry.retires);
-            if let Some(observer) = &self.adapter.observer {
-                let Entry { completion, retires, .. } = *entry;
-                observer.observe(completion.queue_pair, Observation::Polled { completion, retires });
-            }
-            each(taken, &entry.completion);
+            each(taken, &entry.completion, entry.retires);
             contents.entries.drop_front();
             taken += 1;
         }
@@ -174,18 +173,16 @@ impl CompletionStore {
             self.adapter.armed_queues.fetch_add(1, Ordering::SeqCst);
         }
         contents.arming = contents.arming.max(if solicited_only { Arming::Solicited } else { Arming::Any });
-        if self.found_empty.load(Ordering::Relaxed)
-            && self.len() != 0
-            && contents.missed.is_some_and(|needed| contents.arming >= needed)
-        {
+        if self.found_empty.load(Ordering::Relaxed) && self.len() != 0 && contents.arming >= contents.missed {
             self.announce(contents);
         }
         true
     }
 
+    #[inline(never)]
     fn announce(&self, mut contents: Guard<'_, Contents>) {
         self.disarm(&mut contents);
-        contents.missed = None;
+        contents.missed = Arming::Unreachable;
         self.found_empty.store(false, Ordering::Relaxed);
         drop(contents);
         self.notifications.iter().for_each(|channel| channel.raise(()));
@@ -248,15 +245,17 @@ impl Reporter {
         if (contents.overrun || contents.entries.is_full()) && !store.make_room(&mut contents) {
             return Err(Overrun { capacity: contents.entries.capacity() as u32 });
         }
-        let timestamp = if contents.options.timestamps { ghostnic_host::monotonic_nanoseconds() } else { 0 };
-        let completion = Completion { timestamp, ..completion };
         let needed = if solicited || completion.cause.is_some() { Arming::Solicited } else { Arming::Any };
-        contents.entries.push(Entry { completion, queue: self.queue, retires: retires as u32 });
+        let Contents { entries, options, .. } = &mut *contents;
+        let entry = entries.push(Entry { completion, queue: self.queue, retires: retires as u32 });
+        if options.timestamps {
+            entry.completion.timestamp = ghostnic_host::monotonic_nanoseconds();
+        }
         store.length.store(contents.entries.len(), Ordering::Relaxed);
         if contents.arming >= needed {
             store.announce(contents);
         } else {
-            contents.missed = Some(contents.missed.map_or(needed, |missed| missed.min(needed)));
+            contents.missed = contents.missed.min(needed);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::Work;
 use crate::interference::{Departure, Interference, Timing, Turn};
 use crate::link::{AnyPair, Endpoint, Halves};
-use crate::{Cause, Completion, Path, Result, Status};
+use crate::{Cause, Completion, Observation, Path, Result, Status};
 
 /// A completion on its way to its queue.
 pub(super) struct Report {
@@ -206,7 +206,19 @@ impl Work {
 
     /// Takes a finished request on its way to the completion queue, where it goes if it `is_signaled`.
     #[inline(always)]
-    pub(super) fn deliver(&mut self, report: Report, is_signaled: bool) {
+    pub(super) fn deliver(&mut self, is_signaled: bool, report: impl Fn(&Self) -> Report) {
+        // Each branch makes its own report, so that the usual one is built right in the queue.
+        if self.fixed.adapter.is_hooked() {
+            self.deliver_through_hooks(report(self), is_signaled);
+        } else if is_signaled {
+            self.report(report(self));
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn deliver_through_hooks(&mut self, report: Report, is_signaled: bool) {
+        self.observe(|| Observation::Completed(report.completion));
         if self.is_interfered_with() {
             self.hold_report(report, is_signaled);
         } else if is_signaled {
@@ -214,7 +226,6 @@ impl Work {
         }
     }
 
-    #[cold]
     fn hold_report(&mut self, report: Report, is_signaled: bool) {
         let now = Instant::now();
         let earliest = if report.is_receive { now } else { self.response_time(now) };

@@ -6,6 +6,7 @@ mod completions;
 mod fifo;
 mod holding;
 mod path;
+mod posting;
 mod queue;
 mod receiving;
 mod room;
@@ -33,12 +34,12 @@ use self::witness::Testimony;
 pub use self::witness::{Declined, Message, Mishap, Witness};
 use crate::access::Rights;
 use crate::adapter::Adapter;
-use crate::buffers::Keys;
+use crate::buffers::{Keys, Recent};
 use crate::event::EventSource;
 use crate::shared_queue::SharedStore;
 use crate::{
-    AttributeMask, Attributes, Capacity, Cause, Completion, EventKind, Migration, Observation, Opcode,
-    ProtectionDomain, QueuePairSpec, Result, Sge, State, Transport, transition,
+    AttributeMask, Attributes, Capacity, Cause, EventKind, Migration, Observation, Opcode, ProtectionDomain,
+    QueuePairSpec, Result, Sge, State, Transport, transition,
 };
 
 /// A queue pair that still lacks what its link gives it.
@@ -117,6 +118,10 @@ impl Blueprint {
             cut_off,
             attributes: Attributes::default(),
             established: false,
+            has_succeeded: false,
+            short_cuts: 0,
+            recent_source: Recent::default(),
+            recent_target: Recent::default(),
             reported_number: number,
             set_aside: HashMap::new(),
             drain_end: 0,
@@ -140,6 +145,13 @@ pub struct Work {
     cut_off: Box<dyn Fn(State) + Send>,
     attributes: Attributes,
     established: bool,
+    /// Whether any request has.
+    has_succeeded: bool,
+    /// See [`Work::find_short_cuts`].
+    short_cuts: u16,
+    /// Of the sends' and the receives' buffers.
+    recent_source: Recent,
+    recent_target: Recent,
     /// The number in its completions, which for an XRC queue is that of a target.
     reported_number: u32,
     /// The receives of other XRC targets' unfinished messages.
@@ -196,6 +208,11 @@ impl Work {
         Keys { adapter: &self.fixed.adapter, domain: self.fixed.domain, queue_pair: self.number }
     }
 
+    /// A key has died.
+    pub(crate) fn forget_keys(&mut self) {
+        (self.recent_source, self.recent_target) = Default::default();
+    }
+
     /// Whether it has been destroyed.
     pub fn is_closed(&self) -> bool {
         self.is_closed
@@ -237,6 +254,7 @@ impl Work {
     pub(crate) fn enter(&mut self, to: State) {
         let from = self.state();
         (self.attributes.state, self.attributes.current_state) = (to, to);
+        self.short_cuts = self.find_short_cuts();
         if from != to {
             if matches!(to, State::Reset | State::SendQueueError | State::Error) {
                 (self.cut_off)(to);
@@ -278,19 +296,17 @@ impl Work {
         self.fixed.receives.close();
     }
 
-    /// Counts a finished request and shows it to the observer.
+    /// Counts a finished request.
     #[inline(always)]
-    fn account(&self, completion: Completion, requests: Counter, bytes: Counter) {
-        match completion.cause {
+    fn account(&self, cause: Option<Cause>, length: u32, requests: Counter, bytes: Counter) {
+        match cause {
             None => {
                 self.tally.add(requests, 1);
-                self.tally.add(bytes, completion.length.into());
-                self.fixed.adapter.note_traffic();
+                self.tally.add(bytes, length.into());
             }
             Some(Cause::Flushed) => {}
             Some(_) => self.tally.add(Counter::Errors, 1),
         }
-        self.observe(|| Observation::Completed(completion));
     }
 
     /// A queue pair that cannot report a completion is broken.

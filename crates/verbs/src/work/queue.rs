@@ -7,15 +7,22 @@ use super::fifo::Fifo;
 use super::room::Room;
 use crate::{Allocator, Result, Sge};
 
+#[derive(Clone, Copy)]
+struct Slot<T> {
+    request: T,
+    /// Where its SGEs are in the room.
+    start: u32,
+    end: u32,
+}
+
 /// Requests in order, each with room for its SGEs. All memory is reserved at the start.
 pub(crate) struct Slots<T> {
-    /// Each with its number of SGEs.
-    entries: Fifo<(T, usize)>,
+    entries: Fifo<Slot<T>>,
     room: Room,
     stride: usize,
 }
 
-impl<T: Copy + Default> Slots<T> {
+impl<T: Copy> Slots<T> {
     pub fn new(depth: u32, stride: usize) -> Result<Self> {
         Self::new_in(depth, stride, None)
     }
@@ -34,7 +41,7 @@ impl<T: Copy + Default> Slots<T> {
     #[inline(always)]
     fn push(&mut self, request: T, sges: usize) -> &mut [Sge] {
         let start = self.entries.place(self.len()) * self.stride;
-        self.entries.push((request, sges));
+        self.entries.push(Slot { request, start: start as u32, end: (start + sges) as u32 });
         &mut self.room[start..][..self.stride]
     }
 
@@ -49,8 +56,17 @@ impl<T: Copy + Default> Slots<T> {
 
     #[inline(always)]
     pub fn get(&self, ahead: usize) -> Option<(&T, &[Sge])> {
-        let (request, sges) = self.entries.get(ahead)?;
-        Some((request, &self.room[self.entries.place(ahead) * self.stride..][..*sges]))
+        self.entries.get(ahead).map(|slot| self.open(slot))
+    }
+
+    #[inline(always)]
+    pub fn front(&self) -> Option<(&T, &[Sge])> {
+        self.entries.front().map(|slot| self.open(slot))
+    }
+
+    #[inline(always)]
+    fn open<'a>(&'a self, slot: &'a Slot<T>) -> (&'a T, &'a [Sge]) {
+        (&slot.request, &self.room[slot.start as usize..slot.end as usize])
     }
 
     #[inline]
@@ -67,7 +83,7 @@ pub(super) struct Queue<T> {
     pub reporter: Reporter,
 }
 
-impl<T: Copy + Default> Queue<T> {
+impl<T: Copy> Queue<T> {
     pub fn new(
         depth: u32,
         stride: usize,
@@ -118,9 +134,14 @@ impl<T: Copy + Default> Queue<T> {
         self.slots.get(index.wrapping_sub(self.oldest()) as usize)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn front(&self) -> Option<(&T, &[Sge])> {
-        self.slots.get(0)
+        self.slots.front()
+    }
+
+    #[inline(always)]
+    pub fn front_request(&self) -> Option<&T> {
+        self.slots.entries.front().map(|slot| &slot.request)
     }
 
     #[inline]

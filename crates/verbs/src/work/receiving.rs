@@ -13,8 +13,8 @@ use crate::buffers::{Buffers, Keys, Piece};
 use crate::port::count_violation;
 use crate::window::WindowUse;
 use crate::{
-    Cause, Completion, CompletionFlags, CompletionOpcode, Error, EventKind, KeyFault, Observation, Opcode,
-    Operation, Refusal, Result, Sge, State, Status, Transport,
+    Access, Cause, Completion, CompletionFlags, CompletionOpcode, Error, EventKind, KeyFault, Observation,
+    Opcode, Operation, Refusal, Result, Sge, State, Status, Transport,
 };
 
 /// A datagram's receive starts with room for a routing header, whether or not it has one.
@@ -67,10 +67,15 @@ impl Target<'_> {
                 each(memory.part(at, length, *written).ok_or(Refusal::Key(KeyFault::Unmapped))?.span, 0)
             }
             Self::Receive { buffers, offset } => {
-                let walked = buffers.walk(offset + at, length, |piece, done| {
-                    each(piece.span, done);
-                    Ok(())
-                });
+                let walked = buffers.walk(
+                    offset + at,
+                    length,
+                    #[inline(always)]
+                    |piece, done| {
+                        each(piece.span, done);
+                        Ok(())
+                    },
+                );
                 walked.map_err(receive_refusal)?;
             }
         }
@@ -96,12 +101,20 @@ impl Work {
         if self.fixed.receives.free_slots() == 0 {
             return Err(Error::ReceiveQueueFull { depth: self.fixed.receives.depth });
         }
-        self.observe(|| Observation::ReceivePosted { id, buffers: self.receive_buffers(sges) });
+        if self.fixed.adapter.is_hooked() {
+            self.show_receive(id, sges);
+        }
         self.fixed.receives.push_with(id, sges);
         if state == State::Error {
             self.flush_receives();
         }
         Ok(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn show_receive(&self, id: u64, sges: &[Sge]) {
+        self.observe(|| Observation::ReceivePosted { id, buffers: self.receive_buffers(sges) });
     }
 
     /// How many completions wait in the receive queue's completion queue.
@@ -159,7 +172,26 @@ impl Work {
 
     #[inline(always)]
     fn receive_buffers<'a>(&'a self, sges: &'a [Sge]) -> Buffers<'a> {
-        Buffers::keyed(sges, Keys { domain: self.fixed.receive_domain, ..self.keys() }, true)
+        Buffers::keyed(sges, self.receive_keys(), true)
+    }
+
+    #[inline(always)]
+    fn receive_keys(&self) -> Keys<'_> {
+        Keys { domain: self.fixed.receive_domain, ..self.keys() }
+    }
+
+    /// The short cut for a connection's send without invalidation: where all of it goes, if that is one buffer and
+    /// nothing is amiss. The link then copies and calls [`Work::accept`]; otherwise it takes the usual steps.
+    #[inline(always)]
+    pub fn plain_target(&mut self, arrival: &Arrival<'_>) -> Option<Span> {
+        if self.fixed.adapter.is_hooked() || self.check_origin(arrival).is_err() {
+            return None;
+        }
+        self.prepare(arrival);
+        let first = self.fixed.receives.front()?.1.first()?;
+        self.receive_keys()
+            .recall(&self.recent_target, first, Access::LOCAL_WRITE)?
+            .part(0, arrival.length as usize)
     }
 
     /// Takes a receive from the shared queue, if an admitted message needs one.
@@ -235,8 +267,8 @@ impl Work {
             let _ = self.fixed.adapter.windows.invalidate(operation.immediate, self.fixed.domain);
             flags |= CompletionFlags::INVALIDATED;
         }
-        if let (Some(header), Some((_, sges))) = (arrival.routing_header, self.fixed.receives.front()) {
-            let buffers = self.receive_buffers(sges);
+        if let Some(header) = arrival.routing_header {
+            let buffers = self.receive_buffers(self.next_receive());
             if let Err(cause) = Span::reading(header, |header| buffers.scatter(0, header)) {
                 return self.refuse(receive_refusal(cause));
             }
@@ -322,12 +354,19 @@ impl Work {
 
     #[inline(always)]
     fn finish_receive(&mut self, completion: Completion, solicited: bool) {
-        let Some((&id, _)) = self.fixed.receives.front() else { return };
+        let Some(&id) = self.fixed.receives.front_request() else { return };
         self.fixed.receives.drop_front();
-        let completion = Completion { id, queue_pair: self.reported_number, ..completion };
-        self.account(completion, Counter::Receives, Counter::ReceiveBytes);
-        let retires = self.fixed.receives.oldest();
-        self.deliver(Report { completion, is_receive: true, retires, solicited }, true);
+        self.account(completion.cause, completion.length, Counter::Receives, Counter::ReceiveBytes);
+        self.deliver(
+            true,
+            #[inline(always)]
+            |work| Report {
+                completion: Completion { id, queue_pair: work.reported_number, ..completion },
+                is_receive: true,
+                retires: work.fixed.receives.oldest(),
+                solicited,
+            },
+        );
     }
 }
 

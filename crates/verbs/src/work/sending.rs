@@ -1,17 +1,13 @@
 //! The rules of the send queue.
 
 use ghostnic_host::counters::Counter;
-use ghostnic_host::foreign::Span;
-use zerocopy::IntoBytes;
 
 use super::holding::Report;
 use super::{Mishap, Work};
-use crate::attributes::LOW_24;
 use crate::buffers::Buffers;
-use crate::link::Endpoint;
 use crate::{
-    Cause, Completion, Error, EventKind, Observation, Opcode, Operation, Path, Result, SendFlags,
-    SendRequest, Sge, State, Transport, WindowFault,
+    Cause, Completion, EventKind, Mtu, Opcode, Operation, Path, SendFlags, SendRequest, Sge, State,
+    Transport, WindowFault,
 };
 
 /// Where a posted datagram goes.
@@ -23,14 +19,23 @@ pub struct Datagram {
 }
 
 /// A request in the send queue, without its SGEs.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Posted {
-    id: u64,
-    operation: Operation,
+    pub id: u64,
+    pub operation: Operation,
     /// `INLINE` is set only if the data was taken.
-    flags: SendFlags,
+    pub flags: SendFlags,
     /// Saturates, which is past every limit.
-    length: u32,
+    pub length: u32,
+}
+
+impl Posted {
+    #[inline(always)]
+    pub fn new(request: &SendRequest<'_>, length: u32) -> Self {
+        let SendRequest { id, operation, mut flags, .. } = *request;
+        flags.set(SendFlags::INLINE, request.is_inline());
+        Self { id, operation, flags, length }
+    }
 }
 
 /// A request as a link sees it.
@@ -43,126 +48,15 @@ pub struct Request<'a> {
 }
 
 impl Work {
-    /// Checks what a post can refuse, with `ahead` others to be posted first, and returns the request's length.
-    #[inline(always)]
-    pub(crate) fn check_post(&self, request: &SendRequest<'_>, ahead: u32) -> Result<u32> {
-        let (state, transport, opcode) = (self.state(), self.transport(), request.operation.opcode);
-        let capacity = &self.fixed.capacity;
-        if matches!(state, State::Reset | State::Init | State::ReadyToReceive) {
-            return Err(Error::NotReady { state, needed: State::ReadyToSend });
-        }
-        if !opcode.exists_on(transport) {
-            return Err(Error::WrongOpcode { transport, opcode });
-        }
-        if transport == Transport::Datagram && request.destination.is_none() {
-            return Err(Error::NoDestination);
-        }
-        if request.sges.len() > capacity.send_sges as usize {
-            return Err(Error::TooManySges { count: request.sges.len(), most: capacity.send_sges });
-        }
-        self.fixed.adapter.description.limits.check_request(opcode, request.sges.len())?;
-        let length = Sge::total(request.sges);
-        if request.is_inline() && length > capacity.inline_limit(opcode).into() {
-            return Err(Error::InlineTooLong { length, most: capacity.inline_bytes });
-        }
-        if self.fixed.sends.free_slots() <= ahead {
-            return Err(Error::SendQueueFull { depth: self.fixed.sends.depth });
-        }
-        Ok(length.try_into().unwrap_or(u32::MAX))
-    }
-
-    /// # Safety
-    /// The SGEs of an inline request name readable memory.
-    #[inline(always)]
-    pub(crate) unsafe fn post_send(
-        &mut self,
-        request: &SendRequest<'_>,
-        endpoint: &mut dyn Endpoint,
-    ) -> Result<()> {
-        let length = self.check_post(request, 0)?;
-        let SendRequest { id, ref operation, mut flags, sges, .. } = *request;
-        flags.set(SendFlags::INLINE, request.is_inline());
-        self.observe(|| Observation::SendPosted {
-            request: *request,
-            index: self.next_request(),
-            is_signaled: self.fixed.signal_all || flags.contains(SendFlags::SIGNALED),
-            buffers: (!request.is_inline())
-                .then(|| Buffers::keyed(sges, self.keys(), operation.opcode.fetches())),
-        });
-        let (mut is_sent, is_held) = (false, self.is_interfered_with());
-        if !is_held
-            && self.state() == State::ReadyToSend
-            && self.transport().is_plainly_connected()
-            && !operation.opcode.is_local()
-            && !self.fixed.adapter.is_observed()
-            && self.check_length(operation.opcode, length).is_ok()
-        {
-            // SAFETY: by the caller's promise.
-            let buffers = unsafe { self.buffers(sges, operation.opcode, flags) };
-            let early = Request { operation, flags, length, buffers, datagram: None };
-            if operation.opcode.takes_receive() {
-                is_sent = endpoint.try_transmit(self, &early);
-            } else if self.fixed.sends.is_empty()
-                && let Some(outcome) = endpoint.try_direct(self, &early)
-            {
-                self.fixed.sends.posted += 1;
-                match outcome {
-                    Ok(()) => self.report_send(id, operation.opcode, flags, length, None),
-                    Err(cause) => {
-                        self.tell_failure(Mishap::RequestFailed { id, operation, length, sges, cause });
-                        self.report_send(id, operation.opcode, flags, length, Some(cause));
-                        self.enter(State::Error);
-                    }
-                }
-                if self.state() != State::ReadyToSend {
-                    endpoint.follow(self);
-                }
-                return Ok(());
-            }
-        }
-
-        if let Some(datagram) = self.datagram_of(request) {
-            let (place, destinations) =
-                (self.fixed.sends.place_of(self.next_request()), &mut self.fixed.destinations);
-            destinations.resize(destinations.len().max(place + 1), Datagram::default());
-            destinations[place] = datagram;
-        }
-        let posted = Posted { id, operation: *operation, flags, length };
-        if flags.contains(SendFlags::INLINE) {
-            let (head, data) = self.fixed.sends.push(posted, 1).split_at_mut(1);
-            // SAFETY: by the caller's promise.
-            let source = unsafe { Buffers::inline(sges) };
-            head[0] = Span::writing(data.as_mut_bytes(), |room| {
-                // Inline data has no key that could be wrong.
-                let _ = source.gather(0, room.take(length as usize));
-                Sge { address: room.address() as u64, length, key: 0 }
-            });
-        } else {
-            self.fixed.sends.push_with(posted, sges);
-        }
-        if !self.state().sends() {
-            self.flush_sends();
-            endpoint.follow(self);
-        } else if is_held {
-            self.hold_request(endpoint);
-        } else if !is_sent {
-            endpoint.transmit(self);
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn datagram_of(&self, request: &SendRequest<'_>) -> Option<Datagram> {
-        let to = request.destination.filter(|_| self.transport() == Transport::Datagram)?;
-        // A Q_Key with its top bit set stands for the sender's own.
-        let qkey = if to.qkey >> 31 == 0 { to.qkey } else { self.attributes.qkey };
-        Some(Datagram { path: *to.address.path(), queue_pair: to.queue_pair & LOW_24, qkey })
-    }
-
     /// # Safety
     /// With `INLINE`, the SGEs name memory that is readable for `'a`.
     #[inline(always)]
-    unsafe fn buffers<'a>(&'a self, sges: &'a [Sge], opcode: Opcode, flags: SendFlags) -> Buffers<'a> {
+    pub(super) unsafe fn buffers<'a>(
+        &'a self,
+        sges: &'a [Sge],
+        opcode: Opcode,
+        flags: SendFlags,
+    ) -> Buffers<'a> {
         if flags.contains(SendFlags::INLINE) {
             // SAFETY: by the caller's promise; what fetches data is never inline, so it is only read.
             unsafe { Buffers::inline(sges) }
@@ -172,7 +66,7 @@ impl Work {
     }
 
     #[inline(always)]
-    fn check_length(&self, opcode: Opcode, length: u32) -> Result<(), Cause> {
+    pub(super) fn check_length(&self, opcode: Opcode, length: u32) -> Result<(), Cause> {
         let device = &self.fixed.adapter.description;
         let most = if self.transport() == Transport::Datagram {
             device.port.mtu.bytes()
@@ -261,8 +155,14 @@ impl Work {
                 || opcode.fetches() && fetching >= self.attributes.outgoing_reads.into()))
     }
 
+    /// The opcode and length of the oldest unfinished request.
+    #[inline(always)]
+    pub fn oldest_outline(&self) -> Option<(Opcode, u32)> {
+        self.fixed.sends.front_request().map(|oldest| (oldest.operation.opcode, oldest.length))
+    }
+
     /// The oldest request succeeded.
-    #[inline]
+    #[inline(always)]
     pub fn complete_request(&mut self) {
         self.finish_request(None);
         if self.attributes.draining {
@@ -291,46 +191,60 @@ impl Work {
 
     #[inline(always)]
     pub(super) fn finish_request(&mut self, cause: Option<Cause>) {
-        if let Some((&Posted { id, operation: Operation { opcode, .. }, flags, length, .. }, _)) =
-            self.fixed.sends.front()
-        {
+        if let Some(&oldest) = self.fixed.sends.front_request() {
             self.fixed.sends.drop_front();
-            self.report_send(id, opcode, flags, length, cause);
+            self.report_send(&oldest, cause);
         }
     }
 
-    /// Counts a request that succeeded, for the ports' counters.
     #[inline(always)]
-    fn count_packets(&self, opcode: Opcode, length: u32) {
-        let add = |bytes, packets| {
-            self.tally.add(bytes, length.into());
-            self.tally.add(packets, self.attributes.path_mtu.packets(length).into());
-        };
+    pub(super) fn is_signaled(&self, request: &Posted) -> bool {
+        self.fixed.signal_all || request.flags.contains(SendFlags::SIGNALED)
+    }
+
+    /// Counts a request that succeeded, for the ports' counters and for `--require-traffic`.
+    #[inline(always)]
+    fn count_traffic(&mut self, opcode: Opcode, length: u32) {
+        let is_short = length <= Mtu::Bytes256.bytes();
+        let packets = if is_short { 1 } else { self.attributes.path_mtu.packets(length).into() };
         if opcode.fetches() {
             self.tally.add(Counter::SentPackets, 1);
-            add(Counter::FetchedBytes, Counter::FetchedPackets);
+            self.tally.add(Counter::FetchedBytes, length.into());
+            self.tally.add(Counter::FetchedPackets, packets);
         } else if !opcode.is_local() {
-            add(Counter::SentBytes, Counter::SentPackets);
+            self.tally.add(Counter::SentBytes, length.into());
+            self.tally.add(Counter::SentPackets, packets);
+        }
+        if !self.has_succeeded {
+            self.has_succeeded = true;
+            self.fixed.adapter.note_traffic();
         }
     }
 
     /// Reports the request that came just before the oldest unfinished one.
     #[inline(always)]
-    fn report_send(&mut self, id: u64, opcode: Opcode, flags: SendFlags, length: u32, cause: Option<Cause>) {
-        let completion = Completion {
-            id,
-            cause,
-            opcode: opcode.completes_as(),
-            length: if cause.is_none() { length } else { 0 },
-            queue_pair: self.number,
-            ..Completion::default()
-        };
+    pub(super) fn report_send(&mut self, request: &Posted, cause: Option<Cause>) {
+        let Posted { id, operation: Operation { opcode, .. }, length, .. } = *request;
         if cause.is_none() {
-            self.count_packets(opcode, length);
+            self.count_traffic(opcode, length);
         }
-        self.account(completion, Counter::Requests, Counter::RequestBytes);
-        let is_signaled = cause.is_some() || self.fixed.signal_all || flags.contains(SendFlags::SIGNALED);
-        let retires = self.oldest_request();
-        self.deliver(Report { completion, is_receive: false, retires, solicited: false }, is_signaled);
+        self.account(cause, length, Counter::Requests, Counter::RequestBytes);
+        self.deliver(
+            cause.is_some() || self.is_signaled(request),
+            #[inline(always)]
+            |work| Report {
+                completion: Completion {
+                    id,
+                    cause,
+                    opcode: opcode.completes_as(),
+                    length: if cause.is_none() { length } else { 0 },
+                    queue_pair: work.number,
+                    ..Completion::default()
+                },
+                is_receive: false,
+                retires: work.oldest_request(),
+                solicited: false,
+            },
+        );
     }
 }

@@ -35,7 +35,7 @@ impl LocalEndpoint {
                 core.forget_dead_membership(place);
             } else if let Some((peer, outbound)) = self.channel() {
                 let packet = self.packet(work, request).for_membership(place, number);
-                match self.send_copy(work, request, outbound, &packet, request.length as usize) {
+                match self.send_copy(work, request, outbound, &packet, request.length as usize, || ()) {
                     Ok(()) => {
                         peer.ring();
                         owner.inspect(|owner| {

@@ -3,7 +3,7 @@
 mod datagrams;
 mod records;
 
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
 
 use ghostnic_proto::Retries;
 use ghostnic_verbs::link::{Endpoint, Request, Work};
@@ -63,7 +63,7 @@ impl Requester {
     }
 
     /// All of the next request has gone.
-    #[inline]
+    #[inline(always)]
     fn note_sent(&mut self, packet: &Packet) {
         self.offset = 0;
         self.next_psn = self.next_psn.after(packet.mtu.packets(packet.length));
@@ -125,20 +125,21 @@ impl LocalEndpoint {
     }
 
     /// The short way for a message of one record with nothing to wait for. The long way deals with any failure.
-    #[inline]
+    #[inline(always)]
     pub fn send_at_once(&mut self, work: &Work, request: &Request<'_>) -> bool {
         let (requester, length) = (&mut self.requester, request.length as usize);
         if requester.pause != Pause::None
             || requester.fetching != 0
             || requester.referring.is_some()
             || length >= LARGE
+            || self.core.captures
         {
             return false;
         }
         requester.next = work.next_request();
         let Some((peer, outbound)) = self.channel() else { return false };
-        let packet = self.packet(work, request);
-        if self.send_copy(work, request, outbound, &packet, length).is_err() {
+        let packet = self.whole_packet(work, request, peer.receipt.load(Acquire));
+        if self.send_copy(work, request, outbound, &packet, length, || ()).is_err() {
             return false;
         }
         peer.ring();

@@ -16,8 +16,9 @@ const ONE_SIDED_PATIENCE: u16 = 3;
 const TWO_SIDED_PATIENCE: u16 = 50;
 
 impl LocalEndpoint {
+    /// The header of a request on a plain connection, from its start.
     #[inline(always)]
-    pub fn packet(&self, work: &Work, request: &Request<'_>) -> Packet {
+    pub(super) fn whole_packet(&self, work: &Work, request: &Request<'_>, receipt: u32) -> Packet {
         let (attributes, operation) = (work.attributes(), request.operation);
         let mut packet = Packet {
             destination: attributes.peer_queue_pair,
@@ -34,17 +35,27 @@ impl LocalEndpoint {
             pkey_index: attributes.pkey_index as u8,
             psn: self.requester.next_psn,
             length: request.length,
-            offset: self.requester.offset,
+            offset: 0,
             immediate: operation.immediate,
             key: operation.remote_key,
             address: operation.remote_address,
-            receipt: self.route.as_ref().map_or(0, |route| route.peer.receipt.load(Acquire)),
+            receipt,
         };
         if packet.opcode == Opcode::Send {
             // Programs leave anything in the fields that a send does not use, and zeros take no room in the ring.
             (packet.immediate, packet.key, packet.address) = (0, 0, 0);
         }
         packet.marks.set(Marks::MIGRATED, self.announces_migration);
+        packet
+    }
+
+    /// The header of a request's next record.
+    #[inline(always)]
+    pub fn packet(&self, work: &Work, request: &Request<'_>) -> Packet {
+        let (attributes, operation) = (work.attributes(), request.operation);
+        let receipt = self.route.as_ref().map_or(0, |route| route.peer.receipt.load(Acquire));
+        let mut packet =
+            Packet { offset: self.requester.offset, ..self.whole_packet(work, request, receipt) };
         if packet.transport == Transport::XrcSend {
             (packet.destination, packet.source) = (operation.shared_queue, attributes.peer_queue_pair);
         } else if let Some(datagram) = request.datagram {
@@ -90,7 +101,12 @@ impl LocalEndpoint {
             return Ok((reference.length, true));
         }
         let length = rest.min(FRAGMENT);
-        self.send_copy(work, request, outbound, packet, length).map(|()| (length as u32, false))
+        let show = || {
+            if self.core.captures {
+                self.show_request(work, request, packet, length);
+            }
+        };
+        self.send_copy(work, request, outbound, packet, length, show).map(|()| (length as u32, false))
     }
 
     #[inline(always)]
@@ -101,14 +117,18 @@ impl LocalEndpoint {
         outbound: &Outbound,
         packet: &Packet,
         length: usize,
+        show: impl FnOnce(),
     ) -> Result<(), Unsent> {
-        let gather = |payload: &[_]| {
-            if self.core.captures && !(request.datagram.is_some() && packet.membership().is_some()) {
-                self.show_request(work, request, packet, length);
-            }
-            request.buffers.gather(packet.offset as usize, span_of(payload).take(length))
-        };
-        outbound.send(self.ticket(work, packet, length), packet.emit(), length, gather)
+        outbound.send(
+            self.ticket(work, packet, length),
+            packet.emit(),
+            length,
+            #[inline(always)]
+            |payload| {
+                show();
+                request.buffers.gather(packet.offset as usize, span_of(payload).take(length))
+            },
+        )
     }
 
     /// For a record that stands for `length` bytes.

@@ -6,11 +6,12 @@ use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
+use ghostnic_host::counters::Counter;
 use ghostnic_host::foreign::Span;
 use ghostnic_host::mapping::span_of;
 use ghostnic_host::ring::{Consumer, Corrupt, Producer, Record};
-use ghostnic_verbs::link::{Arrival, Endpoint, Halves, Origin, Work};
-use ghostnic_verbs::{Gid, Operation, Refusal, State, Transport};
+use ghostnic_verbs::link::{Arrival, Endpoint, Halves, Work};
+use ghostnic_verbs::{Gid, Refusal, State, Transport};
 
 use super::endpoint::LocalEndpoint;
 use super::packet::{ANSWER_SLOTS, Answer, Channel, Marks, Packet, REQUEST_SLOTS, get_words};
@@ -21,6 +22,11 @@ use super::reach::{Remote, View};
 /// One visit ends after this much, so that a poller gets to post new receives and other peers get their turn.
 const RECORDS_PER_VISIT: u32 = 16;
 const BYTES_PER_VISIT: usize = 256 * 1024;
+
+/// A poller that has caught up with a one-way stream of this many records rests. Otherwise it would take each slot's
+/// cache line just before the sender writes to it, and both would go at the pace of that line.
+const STREAM: u32 = 3;
+const REST: Duration = Duration::from_micros(2);
 
 /// A receiver with this many unpolled completions has fallen behind, rather than run out of receives.
 ///
@@ -60,6 +66,7 @@ pub struct Responder {
     /// Whether the first record has been shown to the tap.
     is_shown: bool,
     was_idle: bool,
+    rests_until: Option<Instant>,
     sent_at_last_visit: u32,
     held_since: Option<Instant>,
     /// The peer's region that a reference last led to.
@@ -81,11 +88,20 @@ impl Responder {
     }
 
     /// The [`Packet::receipt`] of the first record that waits, if any does.
-    #[inline]
-    pub fn waiting(&mut self, peer: &Peer) -> Option<u32> {
+    #[inline(always)]
+    pub fn waiting(&mut self, peer: &Peer, effort: &Effort) -> Option<u32> {
+        if self.rests_until.is_some() && self.goes_on_resting(effort) {
+            return None;
+        }
         let receipt = self.requests.glimpse(&peer.inbound.get()?.channel.requests).map(Packet::receipt_in);
         self.was_idle |= receipt.is_none();
         receipt
+    }
+
+    #[inline(never)]
+    fn goes_on_resting(&mut self, effort: &Effort) -> bool {
+        self.rests_until = self.rests_until.filter(|&end| effort.recurs && Instant::now() < end);
+        self.rests_until.is_some()
     }
 
     /// Out of line, so that an idle poll stays a few instructions.
@@ -104,32 +120,19 @@ impl Responder {
         while self.requests.position().wrapping_sub(start) < RECORDS_PER_VISIT
             && effort.bytes - bytes_before < BYTES_PER_VISIT
             && let Some(record) = self.requests.peek(&channel.requests)?
-            && (self.answers.reserve(&channel.answers, 8).is_some() || self.has_room(channel, 8)?)
         {
-            let visit = Visit { peer, view, channel, record: &record, packet: Packet::parse(record.header)? };
+            let receipt = Packet::receipt_in([record.header[0], record.header[1]]);
             // A new receipt is collected first, so that a send completes before the reply to it.
-            if *first_receipt.get_or_insert(visit.packet.receipt) != visit.packet.receipt {
+            if *first_receipt.get_or_insert(receipt) != receipt {
                 break;
             }
             if self.requests.position() != start {
                 self.requests.read_ahead(&channel.requests);
             }
-            let outcome = match pairs.get(visit.packet.destination) {
-                Some(pair) => {
-                    let Halves { work, endpoint } = &mut *pair.lock();
-                    self.deliver(&visit, endpoint, work, effort)
-                }
-                None if visit.packet.transport == Transport::XrcSend => {
-                    Err(Stop::Refused(Refusal::NoSuchSharedQueue))
-                }
-                None => Err(Stop::Refused(Refusal::NoSuchQueuePair)),
-            };
-            match outcome {
-                Ok(()) => {}
-                Err(Stop::Later) => break,
-                Err(Stop::Corrupt) => return Err(Corrupt),
-                Err(Stop::Resend) => self.turn_down(&visit, Some(Answer::Resend)),
-                Err(Stop::Refused(refusal)) => self.refuse(&visit, refusal),
+            if self.take_plain(peer, view, channel, &record, pairs, effort).is_none()
+                && !self.take_any(peer, view, channel, pairs, effort)?
+            {
+                break;
             }
             effort.records += 1;
             if is_alone {
@@ -138,6 +141,14 @@ impl Responder {
         }
         if self.requests.position() != start {
             self.confirm(peer, channel);
+            let taken = self.requests.position().wrapping_sub(start);
+            if (STREAM..RECORDS_PER_VISIT).contains(&taken)
+                && !is_reply
+                && effort.recurs
+                && self.requests.is_idle(&channel.requests)
+            {
+                self.rests_until = Some(Instant::now() + REST);
+            }
         }
         if self.answers.position() != first_answer {
             effort.records += 1;
@@ -146,6 +157,89 @@ impl Responder {
             view.bell.acknowledge(&view.page.attention);
         }
         Ok(())
+    }
+
+    /// The short cut for the usual message. The long way deals with anything else, and with every failure.
+    #[inline(always)]
+    fn take_plain(
+        &mut self,
+        peer: &Peer,
+        view: &View,
+        channel: &Channel,
+        record: &Record<'_>,
+        pairs: &mut Pairs,
+        effort: &mut Effort,
+    ) -> Option<()> {
+        let packet = Packet::parse_plain(record.header, record.length)?;
+        let Halves { work, endpoint } = &mut *pairs.get(packet.destination)?.lock();
+        if !work.is_established() || endpoint.core.captures || endpoint.check(&packet, work).is_err() {
+            return None;
+        }
+        let arrival = packet.arrival(packet.source, view.lid);
+        work.plain_target(&arrival)?.copy_from(record.bytes());
+        work.tally().add(Counter::RingBytes, packet.length.into());
+        effort.bytes += record.length;
+        self.requests.advance(record);
+        self.conclude(peer, channel, &packet, endpoint, effort);
+        work.accept(&arrival);
+        if work.state() == State::Error {
+            endpoint.follow(work);
+        }
+        Some(())
+    }
+
+    /// Deals with the first record. Returns whether that has left the ring.
+    #[inline(never)]
+    fn take_any(
+        &mut self,
+        peer: &Peer,
+        view: &View,
+        channel: &Channel,
+        pairs: &mut Pairs,
+        effort: &mut Effort,
+    ) -> Result<bool, Corrupt> {
+        let record = self.requests.peek(&channel.requests)?.ok_or(Corrupt)?;
+        if self.answers.reserve(&channel.answers, 8).is_none() && !self.has_room(channel, 8)? {
+            return Ok(false);
+        }
+        let visit = Visit { peer, view, channel, record: &record, packet: Packet::parse(record.header)? };
+        let outcome = match pairs.get(visit.packet.destination) {
+            Some(pair) => {
+                let Halves { work, endpoint } = &mut *pair.lock();
+                self.deliver(&visit, endpoint, work, effort)
+            }
+            None if visit.packet.transport == Transport::XrcSend => {
+                Err(Stop::Refused(Refusal::NoSuchSharedQueue))
+            }
+            None => Err(Stop::Refused(Refusal::NoSuchQueuePair)),
+        };
+        match outcome {
+            Ok(()) => {}
+            Err(Stop::Later) => return Ok(false),
+            Err(Stop::Corrupt) => return Err(Corrupt),
+            Err(Stop::Resend) => self.turn_down(&visit, Some(Answer::Resend)),
+            Err(Stop::Refused(refusal)) => self.refuse(&visit, refusal),
+        }
+        Ok(true)
+    }
+
+    /// All of a message has been taken from the ring, and is about to be accepted.
+    #[inline(always)]
+    fn conclude(
+        &self,
+        peer: &Peer,
+        channel: &Channel,
+        packet: &Packet,
+        endpoint: &mut LocalEndpoint,
+        effort: &Effort,
+    ) {
+        endpoint.reassembly.end();
+        endpoint.gave_up_holding = false;
+        endpoint.set_expected_psn(packet.psn.after(packet.mtu.packets(packet.length)));
+        if !effort.by_poller || endpoint.core.adapter.has_armed_queues() {
+            // The program may exit as soon as it sees the completion, and the acknowledgement must not be lost.
+            self.confirm(peer, channel);
+        }
     }
 
     /// Tells the peer how far we have come: in the ring, and in the receipt of whatever we send next.
@@ -211,34 +305,15 @@ impl Responder {
             if packet.opcode.is_atomic() { get_words(visit.record.payload)? } else { [0; 2] };
         let routing_header =
             packet.marks.contains(Marks::GLOBAL).then(|| routing_header(visit, endpoint)).transpose()?;
-        let Packet { opcode, immediate, key, address, transport, service_level, .. } = *packet;
+        let Packet { opcode, transport, .. } = *packet;
         let source = match (transport, work.transport()) {
             (Transport::XrcSend, _) => endpoint.act_as(work, packet.source)?,
             (_, Transport::XrcReceive) => return Err(Refusal::OtherTransport.into()),
             _ => packet.source,
         };
-        let arrival = Arrival {
-            operation: Operation {
-                opcode,
-                immediate,
-                remote_key: key,
-                remote_address: address,
-                compare_add,
-                swap,
-                shared_queue: 0,
-            },
-            length: packet.length,
-            solicited: packet.marks.contains(Marks::SOLICITED),
-            origin: Origin {
-                transport,
-                queue_pair: source,
-                lid: visit.view.lid,
-                service_level,
-                pkey_index: packet.pkey_index.into(),
-            },
-            qkey: key,
-            routing_header: routing_header.as_ref(),
-        };
+        let mut arrival =
+            Arrival { routing_header: routing_header.as_ref(), ..packet.arrival(source, visit.view.lid) };
+        (arrival.operation.compare_add, arrival.operation.swap) = (compare_add, swap);
         if endpoint.core.captures && !std::mem::replace(&mut self.is_shown, true) {
             endpoint.show_arrival(packet, &arrival, visit.record.bytes());
         }
@@ -259,16 +334,10 @@ impl Responder {
             endpoint.reassembly.continue_at(packet.psn, end);
             return Ok(());
         }
-        endpoint.reassembly.end();
-        endpoint.gave_up_holding = false;
-        endpoint.set_expected_psn(packet.psn.after(packet.mtu.packets(packet.length)));
         if endpoint.core.captures && !opcode.fetches() {
             endpoint.show_response(work, packet, None, Span::EMPTY, true);
         }
-        if !effort.by_poller || endpoint.core.adapter.has_armed_queues() {
-            // The program may exit as soon as it sees the completion, and the acknowledgement must not be lost.
-            self.confirm(visit.peer, visit.channel);
-        }
+        self.conclude(visit.peer, visit.channel, packet, endpoint, effort);
         let was_established = work.is_established();
         work.accept(&arrival);
         if !was_established || work.state() == State::Error {

@@ -11,8 +11,32 @@ use ghostnic_verbs::{Operation, Refusal, Transport};
 
 use super::{BYTES_PER_VISIT, Responder, Stop, Visit};
 use crate::local::endpoint::LocalEndpoint;
-use crate::local::packet::{Answer, FRAGMENT, Marks, Reference};
+use crate::local::packet::{Answer, FRAGMENT, Marks, Packet, Reference};
 use crate::local::pump::Effort;
+
+impl LocalEndpoint {
+    /// The link's own checks of a record.
+    #[inline(always)]
+    pub(in crate::local::responder) fn check(&self, packet: &Packet, work: &Work) -> Result<(), Stop> {
+        let expected = self.expected_psn();
+        let reliable = packet.transport.is_reliable();
+        if !self.reassembly.accepts(packet.psn, packet.offset, reliable.then_some(expected)) {
+            return Err(Refusal::Sequence { expected: expected.get() }.into());
+        }
+        // Only a message that fits in one packet of either size looks the same to both sides.
+        let mtu = work.attributes().path_mtu;
+        if packet.mtu != mtu
+            && packet.transport != Transport::Datagram
+            && packet.length > packet.mtu.min(mtu).bytes()
+        {
+            return Err(Refusal::OtherMtu.into());
+        }
+        if packet.length > self.core.adapter.description.limits.message_bytes {
+            return Err(Stop::Corrupt);
+        }
+        Ok(())
+    }
+}
 
 impl Responder {
     /// Checks a record and moves its bytes. Returns where in the message it ends.
@@ -27,22 +51,7 @@ impl Responder {
     ) -> Result<u32, Stop> {
         let packet = &visit.packet;
         work.admit(arrival)?;
-        let expected = endpoint.expected_psn();
-        let reliable = packet.transport.is_reliable();
-        if !endpoint.reassembly.accepts(packet.psn, packet.offset, reliable.then_some(expected)) {
-            return Err(Refusal::Sequence { expected: expected.get() }.into());
-        }
-        // Only a message that fits in one packet of either size looks the same to both sides.
-        let mtu = work.attributes().path_mtu;
-        if packet.mtu != mtu
-            && packet.transport != Transport::Datagram
-            && packet.length > packet.mtu.min(mtu).bytes()
-        {
-            return Err(Refusal::OtherMtu.into());
-        }
-        if packet.length > endpoint.core.adapter.description.limits.message_bytes {
-            return Err(Stop::Corrupt);
-        }
+        endpoint.check(packet, work)?;
         work.prepare(arrival);
         let target = work.target(arrival)?;
         if packet.opcode.fetches() {
