@@ -11,8 +11,13 @@ static int ascending(const void *a, const void *b)
 	return (first > second) - (first < second);
 }
 
-static void print_median(double *samples, int count)
+static double median_of(double *samples, int count)
 {
 	qsort(samples, count, sizeof *samples, ascending);
-	printf("{\"median\": %f}\n", samples[count / 2]);
+	return samples[count / 2];
+}
+
+static inline void print_median(double *samples, int count)
+{
+	printf("{\"median\": %f}\n", median_of(samples, count));
 }

@@ -89,6 +89,16 @@ static inline void rig_fail(const char *fmt, ...)
 	CHECK_EQ("errno after " #call " (" #error ")", errno_, error); \
 } while (0)
 
+/* `call` makes `limit` objects, and another only once `destroy` has freed one. */
+#define EXHAUSTS(limit, call, destroy) do { \
+	__typeof__(call) last_ = NULL; \
+	for (int made_count_ = 0; made_count_ < (limit); made_count_++) \
+		last_ = MAKE(call); \
+	FAILS(call, NULL, ENOMEM); \
+	MUST(destroy(last_)); \
+	MAKE(call); \
+} while (0)
+
 static inline double rig_now(void)
 {
 	struct timespec t;

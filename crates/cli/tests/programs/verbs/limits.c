@@ -16,16 +16,6 @@ static struct ibv_cq *start(void)
 	return MAKE(ibv_create_cq(dev->ctx, max->max_cqe, NULL, NULL, 0));
 }
 
-/* `call` makes `limit` objects, and another only once `destroy` has freed one. */
-#define EXHAUSTS(limit, call, destroy) do { \
-	__typeof__(call) last_ = NULL; \
-	for (int made_count_ = 0; made_count_ < (limit); made_count_++) \
-		last_ = MAKE(call); \
-	FAILS(call, NULL, ENOMEM); \
-	MUST(destroy(last_)); \
-	MAKE(call); \
-} while (0)
-
 static struct ibv_qp *qp_with(struct ibv_cq *cq, enum ibv_qp_type type, struct ibv_qp_cap cap)
 {
 	struct ibv_qp_init_attr init = { .send_cq = cq, .recv_cq = cq, .qp_type = type, .cap = cap };
