@@ -22,16 +22,11 @@ class Program(Protocol):
 def find(pattern: str, output: str) -> list[str]:
     if found := re.findall(pattern, output, re.MULTILINE):
         return found
-    raise Failure(
-        "\n".join([f"nothing matches {pattern} in:", *output.splitlines()[-8:]])
-    )
+    raise Failure("\n".join([f"nothing matches {pattern} in:", *output.splitlines()[-8:]]))
 
 
 def json_figures(output: str) -> Figures:
-    return {
-        name: float(value)
-        for name, value in json.loads(find(r"^\{.*\}$", output)[0]).items()
-    }
+    return {name: float(value) for name, value in json.loads(find(r"^\{.*\}$", output)[0]).items()}
 
 
 @dataclass(frozen=True)
@@ -49,23 +44,11 @@ class Perftest:
         return self.latency(rig) if self.name.endswith("_lat") else self.bandwidth(rig)
 
     def run(self, rig: Rig, *options: str) -> str:
-        program = [
-            self.name,
-            "--CPU-freq",
-            f"--size={self.size}",
-            f"--iters={self.count}",
-            *options,
-        ]
+        program = [self.name, "--CPU-freq", f"--size={self.size}", f"--iters={self.count}", *options]
         program += self.options
         if self.second_thread:
             library = rig.compiled("second_thread", "-shared", "-fPIC")
-            program = [
-                "sh",
-                "-c",
-                'LD_PRELOAD="$LD_PRELOAD $0" exec "$@"',
-                library,
-                *program,
-            ]
+            program = ["sh", "-c", 'LD_PRELOAD="$LD_PRELOAD $0" exec "$@"', library, *program]
         server = ["env", *self.settings, *rig.launcher(), *program]
         client = ["env", *self.settings, *rig.launcher("--require-traffic"), *program]
         output = rig.run_pair(server, client)
@@ -75,10 +58,7 @@ class Perftest:
 
     def latency(self, rig: Rig) -> Figures:
         # The summary has only two decimals, and leaves out the two slowest samples.
-        samples = [
-            float(sample)
-            for sample in find(r"^\d+, (\S+)$", self.run(rig, "--report-unsorted"))
-        ]
+        samples = [float(sample) for sample in find(r"^\d+, (\S+)$", self.run(rig, "--report-unsorted"))]
         thousandths = statistics.quantiles(samples, n=1000, method="inclusive")
         # Perftest halves the round trips of sends and writes.
         legs = 2 if self.name in ("ib_send_lat", "ib_write_lat") else 1
@@ -90,9 +70,7 @@ class Perftest:
         }
 
     def bandwidth(self, rig: Rig) -> Figures:
-        *_, mean, rate = find(
-            rf"^ *{self.size}\s+{self.count}\s.*$", self.run(rig, "--noPeak")
-        )[0].split()
+        *_, mean, rate = find(rf"^ *{self.size}\s+{self.count}\s.*$", self.run(rig, "--noPeak"))[0].split()
         return {"bandwidth": float(mean), "rate": float(rate)}
 
 
@@ -111,18 +89,9 @@ class Ucx:
 
     def measure(self, rig: Rig) -> Figures:
         server = ["env", f"UCX_TLS={self.transports}", "ucx_perftest"]
-        amounts = [
-            "-s",
-            str(self.size),
-            "-n",
-            str(self.count),
-            "-w",
-            str(self.count // 10),
-        ]
+        amounts = ["-s", str(self.size), "-n", str(self.count), "-w", str(self.count // 10)]
         output = rig.run_pair(server, [*server, "-t", self.test, *amounts, "-f", "-v"])
-        (result,) = csv.DictReader(
-            find(r"^iterations,.*\n\d+,.*$", output)[0].splitlines()
-        )
+        (result,) = csv.DictReader(find(r"^iterations,.*\n\d+,.*$", output)[0].splitlines())
         return {
             "median": float(result["50.0_percentile_lat"]),
             "bandwidth": float(result["overall_bw"]),
@@ -140,11 +109,7 @@ class Iperf:
     def measure(self, rig: Rig) -> Figures:
         server = ["iperf3", "--server", "--one-off"]
         # The address comes last.
-        client = [
-            "sh",
-            "-c",
-            f'exec iperf3 --json --bytes {self.total_bytes} "$0" "$1" --client "$2"',
-        ]
+        client = ["sh", "-c", f'exec iperf3 --json --bytes {self.total_bytes} "$0" "$1" --client "$2"']
         received = json.loads(rig.run_pair(server, client))["end"]["sum_received"]
         return {"bandwidth": received["bits_per_second"] / 8 / (1 << 20)}
 
@@ -160,16 +125,9 @@ class MpiPingPong:
     on_ghostnic: bool = False
 
     def measure(self, rig: Rig) -> Figures:
-        program = [
-            rig.compiled("mpi_pingpong", compiler="mpicc"),
-            str(self.size),
-            str(self.count),
-        ]
+        program = [rig.compiled("mpi_pingpong", compiler="mpicc"), str(self.size), str(self.count)]
         # Each rank gets a core by `taskset`, since mpirun's own binding ignores the CPUs that it was given.
-        first, second = (
-            ["-np", "1", "taskset", "--cpu-list", str(core), *program]
-            for core in rig.cores
-        )
+        first, second = (["-np", "1", "taskset", "--cpu-list", str(core), *program] for core in rig.cores)
         placement = [
             "--allow-run-as-root",
             "--bind-to",
@@ -193,15 +151,8 @@ class ConversePingPong:
     name: str = "libconverse"
 
     def measure(self, rig: Rig) -> Figures:
-        program = [
-            rig.compiled("converse_pingpong", *rig.flags("converse")),
-            str(self.size),
-            str(self.count),
-        ]
-        first, second = (
-            ["-n", "1", "taskset", "--cpu-list", str(core), *program]
-            for core in rig.cores
-        )
+        program = [rig.compiled("converse_pingpong", *rig.flags("converse")), str(self.size), str(self.count)]
+        first, second = (["-n", "1", "taskset", "--cpu-list", str(core), *program] for core in rig.cores)
         launcher = rig.launcher("--require-traffic")
         return json_figures(rig.run([*launcher, "mpiexec.mpich", *first, ":", *second]))
 
@@ -217,9 +168,7 @@ class Via:
     def measure(self, rig: Rig) -> Figures:
         flags = rig.flags("vipl")
         launcher = rig.launcher("--link", self.link, "--require-traffic")
-        return json_figures(
-            rig.run([*launcher, rig.compiled("via_loop", *flags), *self.arguments])
-        )
+        return json_figures(rig.run([*launcher, rig.compiled("via_loop", *flags), *self.arguments]))
 
 
 @dataclass(frozen=True)
@@ -240,9 +189,7 @@ class OpenDevice:
     name: str = "open_device"
 
     def measure(self, rig: Rig) -> Figures:
-        return json_figures(
-            rig.run([*rig.launcher(), rig.compiled(self.name, "-libverbs")])
-        )
+        return json_figures(rig.run([*rig.launcher(), rig.compiled(self.name, "-libverbs")]))
 
 
 @dataclass(frozen=True)
@@ -252,6 +199,4 @@ class Connections:
     name: str = "connections"
 
     def measure(self, rig: Rig) -> Figures:
-        return json_figures(
-            rig.run([*rig.launcher(), rig.compiled(self.name, "-libverbs", "-lrdmacm")])
-        )
+        return json_figures(rig.run([*rig.launcher(), rig.compiled(self.name, "-libverbs", "-lrdmacm")]))

@@ -10,16 +10,7 @@ from .results import Result
 from .rig import Rig
 from .rows import UNITS
 
-HEADINGS = [
-    "Measure",
-    "ghostnic",
-    "Peer",
-    "Peer's figure",
-    "Ratio",
-    "Range",
-    "Target",
-    "Result",
-]
+HEADINGS = ["Measure", "ghostnic", "Peer", "Peer's figure", "Ratio", "Range", "Target", "Result"]
 METHOD = """\
 Latencies are one way and medians, unless named otherwise; bandwidths and message rates (M/s: millions
 a second) are means over a run. Each figure is the median of the rounds. Ratio is the median of each
@@ -29,11 +20,7 @@ round's own ratio, and Range is the lowest and highest round."""
 def printed(pattern: str, *command: str) -> str:
     """A detail of what a command prints. Its status is ignored: perftest fails after giving its version."""
     output = subprocess.run(
-        command,
-        capture_output=True,
-        text=True,
-        check=False,
-        env=os.environ | {"LC_ALL": "C"},
+        command, capture_output=True, text=True, check=False, env=os.environ | {"LC_ALL": "C"}
     )
     found = re.search(pattern, output.stdout, re.MULTILINE)
     return found[1] if found else "unknown"
@@ -51,8 +38,7 @@ def preamble(rig: Rig, rounds: int) -> str:
         [
             f"- Hardware: {processor}, {os.cpu_count()} CPUs, pinned to {rig.cores[0]} and {rig.cores[1]}",
             f"- System: Linux {platform.release()} on {platform.machine()}, {' '.join(platform.libc_ver())}",
-            "- Versions: "
-            + ", ".join(f"{name} {version}" for name, version in versions.items()),
+            "- Versions: " + ", ".join(f"{name} {version}" for name, version in versions.items()),
             f"- Rounds: {rounds}; load average at the start: {os.getloadavg()[0]:.2f}",
             "",
             METHOD,
@@ -85,14 +71,10 @@ def cells(result: Result) -> dict[str, str]:
 def table(results: list[Result]) -> str:
     """Leaves out the columns that no row fills."""
     lines = [cells(result) for result in results]
-    columns = [
-        [heading, *(line.get(heading, "") for line in lines)] for heading in HEADINGS
-    ]
+    columns = [[heading, *(line.get(heading, "") for line in lines)] for heading in HEADINGS]
     padded = []
     for heading, *column in columns:
         if any(column):
             width = max(map(len, [heading, *column]))
-            padded.append(
-                [cell.ljust(width) for cell in [heading, "-" * width, *column]]
-            )
+            padded.append([cell.ljust(width) for cell in [heading, "-" * width, *column]])
     return "\n".join(f"| {' | '.join(line)} |" for line in zip(*padded, strict=True))

@@ -22,9 +22,7 @@ class Result:
         """What the target bounds. Ratios are taken within a round, since the machine drifts between them."""
         if self.row.peer is None:
             return self.ours
-        return [
-            ours / theirs for ours, theirs in zip(self.ours, self.theirs, strict=True)
-        ]
+        return [ours / theirs for ours, theirs in zip(self.ours, self.theirs, strict=True)]
 
     def verdict(self) -> str:
         if self.failed:

@@ -61,11 +61,7 @@ class Target:
     bound: float
 
     def is_met(self, value: float) -> bool:
-        return bool(
-            {"<": operator.lt, "≤": operator.le, "≥": operator.ge}[self.relation](
-                value, self.bound
-            )
-        )
+        return bool({"<": operator.lt, "≤": operator.le, "≥": operator.ge}[self.relation](value, self.bound))
 
 
 @dataclass(frozen=True)
@@ -83,12 +79,8 @@ CACHE_LINE = Floor("cache line", ("line",))
 WAKE_UP = Floor("futex wake-up", ("wake",))
 
 
-def perftest_row(
-    figure: str, subject: Perftest, peer: Program, target: Target | None
-) -> Row:
-    return Row(
-        f"`{subject.name}` {SIZE_NAMES[subject.size]}", figure, subject, peer, target
-    )
+def perftest_row(figure: str, subject: Perftest, peer: Program, target: Target | None) -> Row:
+    return Row(f"`{subject.name}` {SIZE_NAMES[subject.size]}", figure, subject, peer, target)
 
 
 def send_latency(target: Target | None = None) -> Row:
@@ -107,12 +99,7 @@ def send_rate(target: Target | None = None) -> Row:
 
 def send_bandwidth(size: int, target: Target | None = None) -> Row:
     count = STREAM_BYTES // size
-    return perftest_row(
-        "bandwidth",
-        Perftest("ib_send_bw", size, count),
-        Ucx("tag_bw", size, count),
-        target,
-    )
+    return perftest_row("bandwidth", Perftest("ib_send_bw", size, count), Ucx("tag_bw", size, count), target)
 
 
 def copy_bandwidth(program: str, size: int, target: Target | None = None) -> Row:
@@ -122,27 +109,17 @@ def copy_bandwidth(program: str, size: int, target: Target | None = None) -> Row
 
 
 def vader(size: int, count: int) -> MpiPingPong:
-    return MpiPingPong(
-        "Open MPI's `vader`", "--mca pml ob1 --mca btl vader,self", size, count
-    )
+    return MpiPingPong("Open MPI's `vader`", "--mca pml ob1 --mca btl vader,self", size, count)
 
 
 def converse(size: int, count: int) -> Row:
     subject = ConversePingPong(size, count)
-    return Row(
-        f"Ping-pong {SIZE_NAMES[size]}",
-        "median",
-        subject,
-        vader(size, count),
-        Target("≤", 1),
-    )
+    return Row(f"Ping-pong {SIZE_NAMES[size]}", "median", subject, vader(size, count), Target("≤", 1))
 
 
 def mpi_latency(target: Target) -> Row:
     verbs = "--mca pml ucx -x UCX_TLS=rc_verbs,ud_verbs,self"
-    subject = MpiPingPong(
-        "Open MPI on UCX", verbs, 8, MPI_ROUND_TRIPS, on_ghostnic=True
-    )
+    subject = MpiPingPong("Open MPI on UCX", verbs, 8, MPI_ROUND_TRIPS, on_ghostnic=True)
     peer = vader(8, MPI_ROUND_TRIPS)
     return Row("MPI ping-pong 8 B", "median", subject, peer, target)
 
@@ -155,11 +132,7 @@ def on_tier(tier: str, row: Row) -> Row:
 
 def with_second_thread(row: Row) -> Row:
     assert isinstance(row.subject, Perftest)
-    return replace(
-        row,
-        name=f"{row.name}, second thread",
-        subject=replace(row.subject, second_thread=True),
-    )
+    return replace(row, name=f"{row.name}, second thread", subject=replace(row.subject, second_thread=True))
 
 
 def ring_write_latency() -> list[Row]:
@@ -173,9 +146,7 @@ def ring_write_latency() -> list[Row]:
 
 
 def large_transfers() -> list[Row]:
-    one_sided = [copy_bandwidth("ib_write_bw", size) for size in LARGE] + [
-        copy_bandwidth("ib_read_bw", MIB)
-    ]
+    one_sided = [copy_bandwidth("ib_write_bw", size) for size in LARGE] + [copy_bandwidth("ib_read_bw", MIB)]
     return [*one_sided, send_bandwidth(MIB)]
 
 
@@ -194,20 +165,13 @@ def roce() -> list[Row]:
     batched = Floor("batched UDP", ("udp-stream", str(STREAM_BYTES // 2 // (4 * KIB))))
     writes = stream("ib_write_bw")
     lossy = perftest_row(
-        "bandwidth",
-        stream("ib_write_bw", "GHOSTNIC_FAULT=drop:rate=1%"),
-        writes,
-        Target("≥", 0.5),
+        "bandwidth", stream("ib_write_bw", "GHOSTNIC_FAULT=drop:rate=1%"), writes, Target("≥", 0.5)
     )
     return [
-        perftest_row(
-            "median", on_link("ib_send_lat", 8, ROUND_TRIPS), ping, Target("≤", 1.5)
-        ),
+        perftest_row("median", on_link("ib_send_lat", 8, ROUND_TRIPS), ping, Target("≤", 1.5)),
         perftest_row("bandwidth", writes, batched, Target("≥", 0.8)),
         replace(lossy, name=f"{lossy.name}, 1% loss"),
-        perftest_row(
-            "median", on_link("ib_write_lat", 8, WAKING_ROUND_TRIPS), ping, None
-        ),
+        perftest_row("median", on_link("ib_write_lat", 8, WAKING_ROUND_TRIPS), ping, None),
         *(
             perftest_row("bandwidth", stream(program), batched, None)
             for program in ("ib_read_bw", "ib_send_bw")
@@ -217,34 +181,23 @@ def roce() -> list[Row]:
 
 def iwarp() -> list[Row]:
     def on_link(program: str, size: int, count: int, *settings: str) -> Perftest:
-        return Perftest(
-            program, size, count, ("GHOSTNIC_LINK=iwarp", *settings), options=("-R",)
-        )
+        return Perftest(program, size, count, ("GHOSTNIC_LINK=iwarp", *settings), options=("-R",))
 
     def stream(program: str, target: Target | None, *settings: str) -> Row:
         subject = on_link(program, 64 * KIB, STREAM_BYTES // (64 * KIB), *settings)
         return perftest_row("bandwidth", subject, Iperf(STREAM_BYTES), target)
 
-    ping, ucx = (
-        Floor("TCP ping-pong", ("tcp-ping",)),
-        Ucx("tag_lat", 8, ROUND_TRIPS, "tcp"),
-    )
-    sends = perftest_row(
-        "median", on_link("ib_send_lat", 8, ROUND_TRIPS), ping, Target("≤", 1.3)
-    )
+    ping, ucx = Floor("TCP ping-pong", ("tcp-ping",)), Ucx("tag_lat", 8, ROUND_TRIPS, "tcp")
+    sends = perftest_row("median", on_link("ib_send_lat", 8, ROUND_TRIPS), ping, Target("≤", 1.3))
     checked = stream("ib_write_bw", None, "GHOSTNIC_NETDEV=lo")
     small = on_link("ib_write_bw", 8, SMALL_MESSAGES // 4)
     return [
         sends,
-        replace(
-            sends, name=f"{sends.name}, beside UCX", peer=ucx, target=Target("<", 1)
-        ),
+        replace(sends, name=f"{sends.name}, beside UCX", peer=ucx, target=Target("<", 1)),
         stream("ib_write_bw", Target("≥", 0.8)),
         replace(checked, name=f"{checked.name}, with CRC"),
         *(stream(program, None) for program in ("ib_read_bw", "ib_send_bw")),
-        perftest_row(
-            "median", on_link("ib_write_lat", 8, WAKING_ROUND_TRIPS), ping, None
-        ),
+        perftest_row("median", on_link("ib_write_lat", 8, WAKING_ROUND_TRIPS), ping, None),
         perftest_row("rate", small, Ucx("tag_bw", 8, small.count, "tcp"), None),
     ]
 
@@ -255,10 +208,7 @@ def rust() -> list[Row]:
         return Row(name, figure, VerbsLoop("Rust", test), VerbsLoop("C", test), target)
 
     return [
-        *(
-            row(f"{verb}-latency", "median", Target("≤", 1.05))
-            for verb in ("send", "write")
-        ),
+        *(row(f"{verb}-latency", "median", Target("≤", 1.05)) for verb in ("send", "write")),
         *(row(f"{verb}-rate", "rate", Target("≥", 0.95)) for verb in ("send", "write")),
     ]
 
@@ -266,15 +216,10 @@ def rust() -> list[Row]:
 def via(link: str) -> list[Row]:
     def verbs(program: str, size: int, count: int) -> Perftest:
         options = ("-R",) if link == "iwarp" else ()
-        return Perftest(
-            program, size, count, (f"GHOSTNIC_LINK={link}",), options=options
-        )
+        return Perftest(program, size, count, (f"GHOSTNIC_LINK={link}",), options=options)
 
     writes = STREAM_BYTES // (64 * KIB) // (1 if link == "local" else 2)
-    ping, stream = (
-        Via(link, ("ping", str(ROUND_TRIPS))),
-        Via(link, ("write", str(writes), str(64 * KIB))),
-    )
+    ping, stream = Via(link, ("ping", str(ROUND_TRIPS))), Via(link, ("write", str(writes), str(64 * KIB)))
     sends = verbs("ib_send_lat", 8, ROUND_TRIPS)
     return [
         Row(f"Ping-pong 8 B, {link}", "median", ping, sends, Target("≤", 1.3)),
@@ -302,35 +247,18 @@ SECTIONS: dict[str, list[Row]] = {
         *ring_write_latency(),
         mpi_latency(Target("≤", 2)),
         Row("Open device, time to open", "time", OpenDevice(), target=Target("<", 10)),
-        Row(
-            "Open device, resident growth",
-            "resident",
-            OpenDevice(),
-            target=Target("<", 4),
-        ),
+        Row("Open device, resident growth", "resident", OpenDevice(), target=Target("<", 4)),
         Row("Open device, CPU when idle", "idle", OpenDevice(), target=Target("≤", 0)),
-        Row(
-            "Connections through librdmacm",
-            "connections",
-            Connections(),
-            target=Target("≥", 5000),
-        ),
+        Row("Connections through librdmacm", "connections", Connections(), target=Target("≥", 5000)),
     ],
     "Tiers alone, each with the ring for what it cannot carry": [
         *(on_tier("ring", row) for row in [send_latency(), *large_transfers()]),
         *(on_tier(tier, row) for tier in ("attach", "map") for row in overview()),
     ],
-    "Threaded programs": [
-        with_second_thread(row) for row in [send_latency(), *overview()]
-    ],
+    "Threaded programs": [with_second_thread(row) for row in [send_latency(), *overview()]],
     "Rust against C, with one loop in both": rust(),
     "RoCEv2 on loopback": roce(),
     "iWARP on loopback": iwarp(),
-    "Converse against Open MPI": [
-        converse(8, MPI_ROUND_TRIPS),
-        converse(MIB, STREAM_BYTES // MIB),
-    ],
-    "VIA against the verbs": [
-        row for link in ("local", "roce", "iwarp") for row in via(link)
-    ],
+    "Converse against Open MPI": [converse(8, MPI_ROUND_TRIPS), converse(MIB, STREAM_BYTES // MIB)],
+    "VIA against the verbs": [row for link in ("local", "roce", "iwarp") for row in via(link)],
 }

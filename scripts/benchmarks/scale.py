@@ -24,47 +24,28 @@ class Job:
         return f"{self.count:,}"
 
     def measure(self, rig: Rig) -> Figures:
-        command = [
-            rig.compiled("scale", "-libverbs", "-lrdmacm"),
-            self.unit,
-            str(self.count),
-        ]
-        return json_figures(
-            rig.run([*rig.launcher("--link", self.link), *command], DEADLINE_SECONDS)
-        )
+        command = [rig.compiled("scale", "-libverbs", "-lrdmacm"), self.unit, str(self.count)]
+        return json_figures(rig.run([*rig.launcher("--link", self.link), *command], DEADLINE_SECONDS))
 
 
-def tenfold(
-    link: str, unit: str, counts: tuple[int, int], figures: list[str]
-) -> list[Row]:
+def tenfold(link: str, unit: str, counts: tuple[int, int], figures: list[str]) -> list[Row]:
     usual, large = (Job(link, unit, count) for count in counts)
-    return [
-        Row(f"{large.name} {unit}, {figure}", figure, large, usual, LINEAR)
-        for figure in figures
-    ]
+    return [Row(f"{large.name} {unit}, {figure}", figure, large, usual, LINEAR) for figure in figures]
 
 
 def queue_pairs(link: str) -> list[Row]:
     many = Job(link, "pairs", 10_000)
     return [
         *tenfold(link, "pairs", (1000, many.count), ["setup", "teardown", "memory"]),
+        Row(f"{many.name} pairs, memory of each", "memory", many, target=Target("<", 32)),
         Row(
-            f"{many.name} pairs, memory of each", "memory", many, target=Target("<", 32)
-        ),
-        Row(
-            f"{many.name} pairs, latency of another",
-            "median",
-            many,
-            Job(link, "pairs", 1),
-            Target("<", 1.1),
+            f"{many.name} pairs, latency of another", "median", many, Job(link, "pairs", 1), Target("<", 1.1)
         ),
     ]
 
 
 def two_threads(link: str, unit: str) -> Row:
-    return Row(
-        f"2 {unit}", "rate", Job(link, unit, 2), Job(link, unit, 1), Target("≥", 1.8)
-    )
+    return Row(f"2 {unit}", "rate", Job(link, unit, 2), Job(link, unit, 1), Target("≥", 1.8))
 
 
 def on_any_link(link: str) -> list[Row]:
