@@ -39,6 +39,7 @@ pub fn fabric(settings: &Settings) -> Result<Fabric, Error> {
 pub fn port_status(settings: &Settings, device: &Description) -> Result<PortStatus, Error> {
     let status = PortStatus::of(
         fabric(settings)?.port(device.port.lid).unwrap_or(&device.port.untouched_record()),
+        device,
         device.node_guid,
     );
     let is_unplugged = status.link == LinkState::Up && settings.faults.has_port_down(&device.name);

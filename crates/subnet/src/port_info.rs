@@ -31,7 +31,9 @@ const CHOICES: [Field; 4] = [WIDTH_ENABLED, SPEED_ENABLED, EXTENDED_SPEED_ENABLE
 impl Subnet {
     /// `None` for the switch.
     pub fn status(&self, node: Node) -> Option<PortStatus> {
-        self.fabric().port(node.lid()).map(|record| PortStatus::of(record, self.guid(node)))
+        self.fabric()
+            .port(node.lid())
+            .map(|record| PortStatus::of(record, &self.description, self.guid(node)))
     }
 
     pub fn port_info(&self, node: Node, port: u8, arrival: u8) -> Data {

@@ -10,7 +10,7 @@ use ghostnic_host::lock::Lock;
 use crate::adapter::Adapter;
 use crate::event::{EventSource, Events};
 use crate::link::Halves;
-use crate::{Device, EventKind, Features, Port, Protocol, State};
+use crate::{Description, Device, EventKind, Features, Port, Protocol, State};
 
 bitflags::bitflags! {
     /// InfiniBand's capability mask: `port_cap_flags`.
@@ -115,13 +115,18 @@ pub struct PortStatus {
 }
 
 impl PortStatus {
-    pub fn of(record: &PortRecord, node_guid: u64) -> Self {
+    /// Of the adapter with `node_guid`, which is of the same make as `device`.
+    pub fn of(record: &PortRecord, device: &Description, node_guid: u64) -> Self {
         let flipped = Capabilities::from_bits_truncate(record.flipped_capabilities.load(Relaxed));
+        let mut capabilities = Capabilities::INITIAL ^ flipped;
+        if !device.limits.has(Features::PATH_MIGRATION) {
+            capabilities -= Capabilities::PATH_MIGRATION;
+        }
         let [pkey, qkey] =
             [&record.pkey_violations, &record.qkey_violations].map(|count| count.load(Relaxed));
         Self {
             link: LinkState::at(record, End::Adapter),
-            capabilities: Capabilities::INITIAL ^ flipped,
+            capabilities,
             violations: Violations { pkey, qkey },
             init_type: record.init_type.load(Relaxed) as u8,
             system_image_guid: match record.system_image_guid.load(Relaxed) {
@@ -276,10 +281,8 @@ impl Adapter {
 impl Device {
     pub fn port_status(&self) -> PortStatus {
         let adapter = self.adapter();
-        let mut status = PortStatus::of(adapter.port_record(), adapter.description.node_guid);
-        if !adapter.description.limits.has(Features::PATH_MIGRATION) {
-            status.capabilities -= Capabilities::PATH_MIGRATION;
-        }
+        let status =
+            PortStatus::of(adapter.port_record(), &adapter.description, adapter.description.node_guid);
         // Until traffic flows again, the port does not say that it is up.
         let lags = status.link == LinkState::Up && adapter.is_port_down();
         PortStatus { link: if lags { LinkState::Polling } else { status.link }, ..status }

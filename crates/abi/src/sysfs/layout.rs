@@ -58,7 +58,7 @@ fn add_device(tree: &mut Tree, index: usize, device: &Description) {
     tree.file(adapter.join("node_guid"), &guid);
     tree.file(adapter.join("hca_type"), port::ADAPTER_TYPE);
     tree.file(adapter.join("hw_rev"), port::HARDWARE_REVISION);
-    let untouched = PortStatus::of(&device.port.untouched_record(), device.node_guid);
+    let untouched = PortStatus::of(&device.port.untouched_record(), device, device.node_guid);
     for (name, line) in live::lines(device, &untouched, &Counters::default()) {
         tree.file(adapter.join(name), line);
     }

@@ -69,6 +69,18 @@ fn a_feature_that_is_off_is_neither_advertised_nor_served() {
 }
 
 #[test]
+fn every_view_of_the_port_agrees_on_path_migration() {
+    let script = r"ibv_devinfo -v | grep port_cap_flags:; cat /sys/class/infiniband/ghost0/ports/1/cap_mask
+        ibstat | grep 'Capability mask'; smpquery portinfo 1 | grep CapMask:; saquery PIR 1 | grep CapMask:";
+    for (has_it, mask) in [(true, 0x4820), (false, 0x4800)] {
+        let profile = format!("{{ features.path_migration = {has_it} }}");
+        let output = finish(&mut Sandbox::new().bash(&["--profile", &profile], script)).success();
+        let masks = output.lines().map(|line| u32::from_str_radix(line.split_once("0x").unwrap().1, 16));
+        assert_eq!(masks.flatten().collect::<Vec<_>>(), [mask; 5], "{output}");
+    }
+}
+
+#[test]
 fn a_pingpong_runs_on_every_built_in_profile() {
     let sandbox = Sandbox::new();
     for name in ["default", "Minimal", "ConnectX_5", "soft-roce", "soft-iwarp"] {
