@@ -25,10 +25,11 @@ const INTERFACES: [(&str, &str); 2] = [("via", "vipl"), ("converse", "converse")
 
 fn main() -> Result<()> {
     let out = PathBuf::from(variable("OUT_DIR")?);
-    let crates = Path::new(&variable("CARGO_MANIFEST_DIR")?).with_file_name("");
-    let (abi, directory) = (crates.join("abi"), nested_target_directory(&out));
+    let crates = Crates::find(&out)?;
+    let abi = crates.source("abi");
 
-    let built = compile(&abi, &directory, &["--crate-type=staticlib", "--features=exports"])?;
+    let features = crates.workspace.is_none().then_some("--features=exports");
+    let built = crates.compile("abi", features.into_iter().chain(["--crate-type=staticlib"]))?;
     let archive = built.join("libghostnic_abi.a");
     watch_sources(abi.join("versions.txt"), &archive)?;
     let script = out.join("versions.map");
@@ -37,9 +38,9 @@ fn main() -> Result<()> {
     link(&archive, &script, &files[0])?;
 
     for (name, library) in INTERFACES {
-        let (source, soname) = (crates.join(name), format!("lib{library}.so.1"));
+        let (source, soname) = (crates.source(name), format!("lib{library}.so.1"));
         let link = format!("-Clink-arg=-Wl,-soname,{soname},-z,nodelete");
-        let built = compile(&source, &directory, &["--crate-type=cdylib", "--", &link])?;
+        let built = crates.compile(name, ["--crate-type=cdylib", "--", &link])?;
         let (built, header) =
             (built.join(format!("libghostnic_{name}.so")), source.join(format!("include/{library}.h")));
         watch_sources(header.clone(), &built)?;
@@ -79,25 +80,75 @@ fn nested_target_directory(out: &Path) -> PathBuf {
     build.and_then(|build| build.ancestors().nth(2)).unwrap_or(out).join("ghostnic-library")
 }
 
-/// Compiles a library's crate, always optimised, and returns the directory of the result.
-fn compile(source: &Path, directory: &Path, options: &[&str]) -> Result<PathBuf> {
-    let target = variable("TARGET")?;
-    run(Command::new(variable("CARGO")?)
-        .args(["rustc", "--lib", "--release"])
-        // The C boundary needs to catch panics.
-        .arg("--config=profile.release.panic='unwind'")
-        .arg("--manifest-path")
-        .arg(source.join("Cargo.toml"))
-        .arg("--target")
-        .arg(&target)
-        .arg("--target-dir")
-        .arg(directory)
-        .args(options)
-        // The outer cargo holds the lock on its own build directory.
-        .env("CARGO_BUILD_BUILD_DIR", directory)
-        // Under `cargo clippy` this names clippy, which would make the shared build stale.
-        .env_remove("RUSTC_WORKSPACE_WRAPPER"))?;
-    Ok(directory.join(target).join("release"))
+/// The libraries' crates. They lie beside this one and are named alike: `cli` and `abi` in the repository,
+/// `ghostnic-cli-VERSION` and `ghostnic-abi-VERSION` where cargo has unpacked them.
+struct Crates {
+    own: PathBuf,
+    /// The manifest that stands in for the repository's, if this crate has been packaged.
+    workspace: Option<PathBuf>,
+    target_directory: PathBuf,
+}
+
+impl Crates {
+    fn find(out: &Path) -> Result<Self> {
+        let own = PathBuf::from(variable("CARGO_MANIFEST_DIR")?);
+        let workspace = if own.ends_with("cli") { None } else { Some(write_workspace(&own, out)?) };
+        Ok(Self { own, workspace, target_directory: nested_target_directory(out) })
+    }
+
+    fn source(&self, name: &str) -> PathBuf {
+        beside(&self.own, "cli", name)
+    }
+
+    /// Compiles a library's crate, always optimised, and returns the directory of the result.
+    fn compile<'a>(&self, name: &str, options: impl IntoIterator<Item = &'a str>) -> Result<PathBuf> {
+        let (target, directory) = (variable("TARGET")?, &self.target_directory);
+        run(Command::new(variable("CARGO")?)
+            .args(["rustc", "--lib", "--release", &format!("--package=ghostnic-{name}")])
+            // The C boundary needs to catch panics.
+            .arg("--config=profile.release.panic='unwind'")
+            .arg("--manifest-path")
+            .arg(self.workspace.clone().unwrap_or_else(|| self.source(name).join("Cargo.toml")))
+            .arg("--target")
+            .arg(&target)
+            .arg("--target-dir")
+            .arg(directory)
+            .args(options)
+            // The outer cargo holds the lock on its own build directory.
+            .env("CARGO_BUILD_BUILD_DIR", directory)
+            // Under `cargo clippy` this names clippy, which would make the shared build stale.
+            .env_remove("RUSTC_WORKSPACE_WRAPPER"))?;
+        Ok(directory.join(target).join("release"))
+    }
+}
+
+/// The directory whose name is that of `own`, with `other` in place of `name`.
+fn beside(own: &Path, name: &str, other: &str) -> PathBuf {
+    own.with_file_name(own.file_name().unwrap_or_default().to_string_lossy().replacen(name, other, 1))
+}
+
+/// Writes a workspace that depends on the libraries' crates, at this crate's locked versions, and returns its manifest.
+fn write_workspace(own: &Path, out: &Path) -> Result<PathBuf> {
+    let (version, lock) = (env::var("CARGO_PKG_VERSION")?, fs::read_to_string(own.join("Cargo.lock"))?);
+    let mut manifest = format!(
+        "[workspace]\n[package]\nname = 'libraries'\nedition = '2024'\n[lib]\npath = 'unused.rs'\n\
+         [profile.release]\ncodegen-units = 1\nlto = 'fat'\n\
+         [dependencies]\nghostnic-abi = {{ version = '={version}', features = ['exports'] }}\n"
+    );
+    for (name, _) in INTERFACES {
+        manifest += &format!("ghostnic-{name} = '={version}'\n");
+    }
+    // Crates that are already here need not be in a registry, and while `cargo package` verifies them they are not.
+    manifest += "[patch.crates-io]\n";
+    for package in lock.lines().filter_map(|line| line.strip_prefix("name = \"")?.strip_suffix('"')) {
+        let source = beside(own, "ghostnic-cli", package);
+        if package.starts_with("ghostnic") && source != own && source.exists() {
+            manifest += &format!("{package} = {{ path = {source:?} }}\n");
+        }
+    }
+    fs::write(out.join("Cargo.lock"), lock)?;
+    fs::write(out.join("Cargo.toml"), manifest)?;
+    Ok(out.join("Cargo.toml"))
 }
 
 /// Asks to be run again when a file that went into `archive` changes, or a manifest or `other` does.

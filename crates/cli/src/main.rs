@@ -6,6 +6,8 @@ mod failure;
 mod faults;
 mod interruption;
 mod library;
+mod manuals;
+mod mount;
 mod options;
 mod run;
 mod signals;
@@ -13,11 +15,12 @@ mod supervise;
 mod top;
 mod tray;
 
+use std::env;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::environment::Environment;
 use crate::failure::Failure;
@@ -41,6 +44,9 @@ enum Action {
         /// Fail if the command succeeds although no work request completed [env: GHOSTNIC_REQUIRE_TRAFFIC]
         #[arg(long)]
         require_traffic: bool,
+        /// Show the device's files in a mount namespace, for programs that bypass libc [env: GHOSTNIC_MOUNT]
+        #[arg(long)]
+        mount: bool,
         /// The program and its arguments
         #[arg(trailing_var_arg = true)]
         command: Vec<OsString>,
@@ -60,17 +66,26 @@ enum Action {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Arguments::try_parse() {
-        Ok(arguments) => perform(arguments.action),
-        Err(error) if error.use_stderr() => Err(Failure::usage(&error)),
-        Err(help) => help.exit(),
+    // The roles are unknown to the parser, and so to the help, the manuals and the completions.
+    let outcome = match &env::args_os().collect::<Vec<_>>()[..] {
+        [_, role, words @ ..] if role == mount::ROLE => run::run_mounted(words),
+        [_, role, share] if role == manuals::ROLE => manuals::write(Arguments::command(), share.as_ref())
+            .map(|()| ExitCode::SUCCESS)
+            .map_err(|error| Failure::new(format!("cannot write to {}: {error}", share.display()))),
+        words => match Arguments::try_parse_from(words) {
+            Ok(arguments) => perform(arguments.action),
+            Err(error) if error.use_stderr() => Err(Failure::usage(&error)),
+            Err(help) => help.exit(),
+        },
     };
     outcome.unwrap_or_else(Failure::report)
 }
 
 fn perform(action: Action) -> Result<ExitCode, Failure> {
     match action {
-        Action::Run { device, require_traffic, command } => run::run(&device, require_traffic, &command),
+        Action::Run { device, require_traffic, mount, command } => {
+            run::run(&device, require_traffic, mount, &command)
+        }
         Action::Env { require_traffic: true, .. } => Err(Failure::new(
             "`env` cannot check for traffic, because it ends before your programs start; \
              use `ghostnic run --require-traffic -- COMMAND`",

@@ -1,6 +1,6 @@
 //! `ghostnic run`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, ExitStatus};
 
@@ -9,25 +9,48 @@ use ghostnic_engine::{LinkChoice, variables};
 
 use crate::environment::Environment;
 use crate::failure::Failure;
+use crate::mount;
 use crate::options::{self, DeviceOptions};
 use crate::signals::{self, Held};
 use crate::supervise::supervise;
 use crate::tray::Tray;
 
-pub fn run(device: &DeviceOptions, require_traffic: bool, words: &[OsString]) -> Result<ExitCode, Failure> {
+pub fn run(
+    device: &DeviceOptions,
+    require_traffic: bool,
+    mount: bool,
+    words: &[OsString],
+) -> Result<ExitCode, Failure> {
+    let mut command = command_of(words)?;
+    if mount || options::switch(mount::VARIABLE)? {
+        command = mount::command(words)?;
+    }
+    launch(device, require_traffic || options::switch(options::REQUIRE_TRAFFIC)?, command, &words[0])
+        .map(pass_on)
+}
+
+/// The second half of a run with `--mount`.
+pub fn run_mounted(words: &[OsString]) -> Result<ExitCode, Failure> {
+    mount::serve(command_of(words)?).map(pass_on)
+}
+
+fn command_of(words: &[OsString]) -> Result<Command, Failure> {
     let Some((program, arguments)) = words.split_first() else {
         return Err(Failure::new("no command to run; name one, as in `ghostnic run -- ibv_devinfo`"));
     };
     let mut command = Command::new(program);
     command.args(arguments);
+    Ok(command)
+}
 
-    let status = launch(device, require_traffic || options::switch(options::REQUIRE_TRAFFIC)?, command)?;
+/// Ends as the command did.
+fn pass_on(status: ExitStatus) -> ExitCode {
     if let Some(signal) = status.signal() {
         signals::die_by(signal);
     }
     // The first process of a container survives its own signals, and reports them as a shell would.
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
-    Ok(code.map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8)))
+    code.map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8))
 }
 
 /// Becomes the command if nothing needs doing after it. Otherwise waits for it, and tidies up.
@@ -35,6 +58,7 @@ fn launch(
     device: &DeviceOptions,
     require_traffic: bool,
     mut command: Command,
+    name: &OsStr,
 ) -> Result<ExitStatus, Failure> {
     // From here on no signal ends us with files left behind.
     let held = Held::all();
@@ -86,7 +110,7 @@ fn launch(
         return Err(Failure::new(format!(
             "'{}' succeeded, but no work request completed; check that it did not skip its RDMA work or \
              fall back to TCP, or drop --require-traffic",
-            command.get_program().display()
+            name.display()
         )));
     }
     Ok(status)

@@ -1,7 +1,8 @@
-//! What devices a program gets, and how they look from outside: `--devices`, `--profile` and `top`.
+//! What devices a program gets, and how they look from outside: `--devices`, `--mount`, `--profile` and `top`.
 
 #[path = "../common/mod.rs"]
 mod common;
+mod mount;
 mod profiles;
 mod several;
 mod top;
