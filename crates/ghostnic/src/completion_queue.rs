@@ -64,7 +64,11 @@ impl CompletionQueue {
     /// Appends up to `most` completions to `batch`, and returns how many. It costs less than as many polls.
     #[inline(always)]
     pub fn poll_many(&self, batch: &mut Vec<Completion>, most: usize) -> usize {
-        self.take(most, |completion| batch.push(completion))
+        self.take(
+            most,
+            #[inline(always)]
+            |completion| batch.push(completion),
+        )
     }
 
     #[inline(always)]
@@ -73,7 +77,11 @@ impl CompletionQueue {
         if birth.is_inherited() {
             return 0;
         }
-        raw.poll(most, |_, completion| each(Completion::redeem(completion, &device.0.shelves)))
+        raw.poll(
+            most,
+            #[inline(always)]
+            |_, completion| each(Completion::redeem(completion, &device.0.shelves)),
+        )
     }
 
     /// Waits for the next completion: it polls for 50 µs, and then sleeps.

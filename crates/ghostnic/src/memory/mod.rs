@@ -35,7 +35,7 @@ impl Domain {
 }
 
 /// The part of `0..length` that `range` names, if it lies inside.
-#[inline]
+#[inline(always)]
 fn within(range: impl RangeBounds<usize>, length: usize) -> Option<Range<usize>> {
     let start = match range.start_bound() {
         Bound::Included(&start) => start,
@@ -50,12 +50,20 @@ fn within(range: impl RangeBounds<usize>, length: usize) -> Option<Range<usize>>
     (start <= end && end <= length).then_some(start..end)
 }
 
-#[inline]
+#[inline(always)]
 #[track_caller]
 fn expect_within(range: impl RangeBounds<usize>, length: usize) -> Range<usize> {
     let bounds = (range.start_bound().cloned(), range.end_bound().cloned());
     match within(bounds, length) {
         Some(range) => range,
-        None => panic!("the range {bounds:?} is outside the length {length}"),
+        None => outside(bounds.0, bounds.1, length),
     }
+}
+
+/// It takes values, so that its callers need not put them in memory first.
+#[cold]
+#[inline(never)]
+#[track_caller]
+fn outside(start: Bound<usize>, end: Bound<usize>, length: usize) -> ! {
+    panic!("the range {:?} is outside the length {length}", (start, end))
 }

@@ -115,7 +115,7 @@ impl Region {
     ///
     /// # Panics
     /// If the range is not inside it.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Slice<'_> {
         let range = expect_within(range, self.length);
@@ -133,7 +133,7 @@ impl Region {
     ///
     /// # Panics
     /// If the bytes are not all inside it.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn read_at(&self, offset: usize, bytes: &mut [u8]) {
         // SAFETY: `place` has checked the range, and `bytes` is ours to write.
@@ -144,7 +144,7 @@ impl Region {
     ///
     /// # Panics
     /// If the bytes are not all inside it, or it is foreign memory that was registered as read-only.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn write_at(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: `writable_place` has checked the range and the right.
@@ -166,13 +166,13 @@ impl Region {
         unsafe { &*word }
     }
 
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     fn place(&self, offset: usize, count: usize) -> *mut u8 {
         self.slice(offset..offset.saturating_add(count)).as_ptr()
     }
 
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     fn writable_place(&self, offset: usize, count: usize) -> *mut u8 {
         assert!(self.is_writable, "the memory was registered as read-only");
