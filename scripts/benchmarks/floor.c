@@ -27,7 +27,9 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MAX_SAMPLES = 1 << 18, ROUND_TRIPS = 100, DATAGRAM = 4096, BATCH = 32 };
+#include "median.h"
+
+enum { MAX_SAMPLES = 1 << 18, ROUND_TRIPS = 100, DATAGRAM = 4096, BURST = 32 };
 static const double SAMPLING_SECONDS = 0.1;
 
 static struct {
@@ -187,10 +189,10 @@ static void end_peer(pid_t child) {
 }
 
 static struct mmsghdr *batch(void) {
-    static char data[BATCH][DATAGRAM];
-    static struct iovec vectors[BATCH];
-    static struct mmsghdr messages[BATCH];
-    for (int each = 0; each < BATCH; each++) {
+    static char data[BURST][DATAGRAM];
+    static struct iovec vectors[BURST];
+    static struct mmsghdr messages[BURST];
+    for (int each = 0; each < BURST; each++) {
         vectors[each] = (struct iovec){memset(data[each], 1, DATAGRAM), DATAGRAM};
         messages[each].msg_hdr = (struct msghdr){.msg_iov = &vectors[each], .msg_iovlen = 1};
     }
@@ -199,26 +201,21 @@ static struct mmsghdr *batch(void) {
 
 static void flood(void) {
     for (struct mmsghdr *messages = batch();;)
-        if (sendmmsg(sockets[0], messages, BATCH, 0) < 0) die("sendmmsg");
+        if (sendmmsg(sockets[0], messages, BURST, 0) < 0) die("sendmmsg");
 }
 
 static void udp_stream(size_t count) {
     pid_t child = start_peer(flood);
     struct mmsghdr *messages = batch();
-    if (recvmmsg(sockets[1], messages, BATCH, 0, NULL) < 0) die("recvmmsg");
+    if (recvmmsg(sockets[1], messages, BURST, 0, NULL) < 0) die("recvmmsg");
     size_t arrived = 0;
     double start = now();
     while (arrived < count) {
-        int more = recvmmsg(sockets[1], messages, BATCH, MSG_DONTWAIT, NULL);
+        int more = recvmmsg(sockets[1], messages, BURST, MSG_DONTWAIT, NULL);
         arrived += more > 0 ? more : 0;
     }
     printf("{\"bandwidth\": %g}\n", (double)DATAGRAM * arrived / (now() - start) / (1 << 20));
     end_peer(child);
-}
-
-static int ascending(const void *a, const void *b) {
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
 }
 
 static void latency(double (*sample)(void), void (*answer)(void)) {
@@ -231,8 +228,8 @@ static void latency(double (*sample)(void), void (*answer)(void)) {
     do samples[count++] = sample() * 1e6;
     while (count < MAX_SAMPLES && now() < end);
     end_peer(child);
-    qsort(samples, count, sizeof *samples, ascending);
-    printf("{\"median\": %g, \"p99\": %g, \"p99.9\": %g}\n", samples[count / 2], samples[count * 99 / 100],
+    double median = median_of(samples, count);
+    printf("{\"median\": %g, \"p99\": %g, \"p99.9\": %g}\n", median, samples[count * 99 / 100],
            samples[count * 999 / 1000]);
 }
 

@@ -11,6 +11,7 @@ static int ascending(const void *a, const void *b)
 	return (first > second) - (first < second);
 }
 
+/* It leaves the samples sorted. */
 static double median_of(double *samples, int count)
 {
 	qsort(samples, count, sizeof *samples, ascending);

@@ -219,7 +219,10 @@ def via(link: str) -> list[Row]:
         return Perftest(program, size, count, (f"GHOSTNIC_LINK={link}",), options=options)
 
     writes = STREAM_BYTES // (64 * KIB) // (1 if link == "local" else 2)
-    ping, stream = Via(link, ("ping", str(ROUND_TRIPS))), Via(link, ("write", str(writes), str(64 * KIB)))
+    # With -R, the target of ib_write_bw polls until the end.
+    target = ("polled",) if link == "iwarp" else ()
+    ping = Via(link, ("ping", str(ROUND_TRIPS)))
+    stream = Via(link, ("write", str(writes), str(64 * KIB), *target))
     sends = verbs("ib_send_lat", 8, ROUND_TRIPS)
     return [
         Row(f"Ping-pong 8 B, {link}", "median", ping, sends, Target("≤", 1.3)),

@@ -10,6 +10,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "median.h"
+
 enum { SENDS = 128, RECEIVES = 512, SIGNAL_EVERY = 32, POLL_BATCH = 16, TURNS = 21 };
 enum { ROUND_TRIPS = 4000, MESSAGES = 64000, PAGE = 4096 };
 
@@ -222,11 +224,6 @@ static double now(void)
     return time.tv_sec + time.tv_nsec / 1e9;
 }
 
-static int by_size(const void *one, const void *other)
-{
-    return (*(const double *)one > *(const double *)other) - (*(const double *)one < *(const double *)other);
-}
-
 int main(int count, char **arguments)
 {
     REQUIRE(count == 4 || count == 5);
@@ -244,9 +241,9 @@ int main(int count, char **arguments)
     await_completions();
     meet(peer);
     REQUIRE(strcmp(test, "write-rate") || is_client || *page == (uint64_t)TURNS * MESSAGES);
-    qsort(seconds, TURNS, sizeof *seconds, by_size);
+    double median = median_of(seconds, TURNS);
     if (strstr(test, "latency"))
-        printf("{\"median\": %f}\n", seconds[TURNS / 2] * 1e6 / (2 * ROUND_TRIPS));
+        printf("{\"median\": %f}\n", median * 1e6 / (2 * ROUND_TRIPS));
     else
-        printf("{\"rate\": %f}\n", MESSAGES / seconds[TURNS / 2] / 1e6);
+        printf("{\"rate\": %f}\n", MESSAGES / median / 1e6);
 }

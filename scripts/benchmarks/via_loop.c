@@ -1,5 +1,5 @@
-/* Two processes on libvipl at reliable delivery, a core each: `ping COUNT`, or `write COUNT BYTES`.
- * They work as ib_send_lat and ib_write_bw do. */
+/* Two processes on libvipl at reliable delivery, a core each: `ping COUNT`, or `write COUNT BYTES [polled]`.
+ * They work as ib_send_lat and ib_write_bw do. The target of that sleeps, unless -R makes it poll for the end. */
 #define _GNU_SOURCE
 #include <sched.h>
 #include <stdio.h>
@@ -9,6 +9,8 @@
 #include <time.h>
 #include <unistd.h>
 #include <vipl.h>
+
+#include "median.h"
 
 #define DEPTH 128
 #define TRY(call) try(call, #call)
@@ -69,8 +71,6 @@ static VIP_DESCRIPTOR *spin(VIP_RETURN done(VIP_VI_HANDLE, VIP_DESCRIPTOR **)) {
     return descriptor;
 }
 
-static int compare(const void *a, const void *b) { return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b); }
-
 static void ping(int leads, int count, struct place memory) {
     double *times = calloc(count + 1, sizeof *times);
     VIP_DESCRIPTOR *send = describe(2, memory, 8, NULL);
@@ -89,16 +89,18 @@ static void ping(int leads, int count, struct place memory) {
     }
     for (int i = 0; i < count; i++)
         times[i] = (times[i + 1] - times[i]) / 2;
-    qsort(times, count, sizeof *times, compare);
-    printf("{\"median\": %f}\n", times[count / 2]);
+    print_median(times, count);
 }
 
 /* The target learns of the end from a send, which follows the writes. */
 static void stream(int count, struct place memory, size_t bytes, struct place target) {
+    VIP_DESCRIPTOR *writes[DEPTH];
+    for (int i = 0; i < DEPTH; i++)
+        writes[i] = describe(2 + i, memory, bytes, &target);
     double start = now();
     for (int posted = 0, done = 0; done < count; done++) {
         for (; posted < count && posted - done < DEPTH; posted++)
-            TRY(VipPostSend(vi, describe(2 + posted % DEPTH, memory, bytes, &target), pool.handle));
+            TRY(VipPostSend(vi, writes[posted % DEPTH], pool.handle));
         spin(VipSendDone);
     }
     printf("{\"bandwidth\": %f}\n", (double)count * bytes / (1 << 20) / (now() - start) * 1e6);
@@ -133,7 +135,10 @@ int main(int argc, char **argv) {
     } else if (leads) {
         stream(count, memory, bytes, target);
     } else {
-        TRY(VipRecvWait(vi, VIP_INFINITE, &last));
+        if (argc > 4)
+            spin(VipRecvDone);
+        else
+            TRY(VipRecvWait(vi, VIP_INFINITE, &last));
         status = memchr(memory.start, 0, bytes) != NULL;
     }
     /* The follower stays until the leader has left, so that no acknowledgement is cut off. */
