@@ -11,6 +11,7 @@ const REQUESTS: u32 = 128;
 const RECEIVES: u32 = 32;
 /// The most bytes in one message.
 pub const FRAGMENT: usize = 16 << 10;
+const CACHE_LINE: usize = 64;
 /// What a channel needs of the NIC's completion queue.
 pub const COMPLETIONS: u32 = REQUESTS + RECEIVES;
 
@@ -39,14 +40,15 @@ impl Channel {
         let stage = || domain.create_region(sends as usize * LONGEST, ghostnic::Access::LOCAL);
         let staging = ((inline_bytes as usize) < LONGEST).then(stage).transpose()?;
         let id = vi.0.into();
-        for buffer in domain.create_buffers(receives as usize, FRAGMENT)? {
+        // A power of two apart, their first lines would all compete for one set of the cache.
+        for buffer in domain.create_buffers(receives as usize, FRAGMENT + CACHE_LINE)? {
             pair.post_receive(buffer, id)?;
         }
         let (room, peer) = (sends.into(), End::default());
         Ok(Self { pair, staging, id, room, peer, posted: 0, finished: 0, failure: None })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_room(&self) -> bool {
         self.posted - self.finished < self.room && self.failure.is_none()
     }
@@ -55,7 +57,7 @@ impl Channel {
         self.failure.get_or_insert(flaw);
     }
 
-    #[inline]
+    #[inline(always)]
     fn count(&mut self, posted: ghostnic::Result<()>) {
         self.posted += 1;
         if posted.is_err() {
@@ -64,7 +66,7 @@ impl Channel {
     }
 
     /// Sends a copy of a header and what follows it.
-    #[inline]
+    #[inline(always)]
     pub fn send_bytes(&mut self, bytes: &[u8]) {
         let posted = match &self.staging {
             None => self.pair.send(bytes).post(self.id),
@@ -81,7 +83,7 @@ impl Channel {
         self.count(self.pair.send(data).post(self.id));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn access(&mut self, operation: Operation, local: Slice<'_>, remote: RemoteBuffer) {
         self.count(match operation {
             Operation::Read => self.pair.read(local, remote).post(self.id),

@@ -14,7 +14,7 @@ use crate::codes::{Failure, Result, State};
 use crate::greeting::{Greeting, Model, parse_rejection, rejection};
 use crate::handles::{Key, NicId};
 use crate::nic::{Nic, Resources};
-use crate::vi::Vi;
+use crate::vi::{Connection, Vi};
 
 /// How long a peer waits before it calls again.
 const PAUSE: Duration = Duration::from_millis(10);
@@ -168,7 +168,7 @@ impl Connector {
                     .ok_or(Failure::NoMatch)?;
                 vi.connection.iter_mut().for_each(|connection| connection.channel.peer = greeting.end);
                 self.conclude(vi, Ok(greeting.attributes), nic);
-                vi.advance(nic);
+                vi.with_connection(nic, Connection::advance);
                 Ok(Some(greeting.attributes))
             });
             match outcome? {

@@ -61,7 +61,7 @@ impl Handle {
     }
 
     /// Its owner and its key, if it is of this type.
-    #[inline]
+    #[inline(always)]
     pub fn open(self, kind: Kind) -> Result<(NicId, Key)> {
         let parts = (NicId((self.0 >> 32) as u16), Key(self.0 as u32));
         (self.0 >> 48 == kind as usize).then_some(parts).ok_or(Failure::InvalidParameter)
@@ -121,19 +121,19 @@ impl<T> Set<T> {
         Ok(place.key)
     }
 
-    #[inline]
+    #[inline(always)]
     fn place(&mut self, key: Key) -> Result<&mut Place<T>> {
         let place = self.places.get_mut(key.index());
         place.filter(|place| place.key == key && place.object.is_some()).ok_or(Failure::InvalidParameter)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: Key) -> Result<&T> {
         let place = self.places.get(key.index()).filter(|place| place.key == key);
         place.and_then(|place| place.object.as_ref()).ok_or(Failure::InvalidParameter)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_mut(&mut self, key: Key) -> Result<&mut T> {
         self.place(key)?.object.as_mut().ok_or(Failure::InvalidParameter)
     }

@@ -3,24 +3,29 @@
 //! Each tag is a domain, so that the device itself checks one-sided operations. VIs without a tag are in a further
 //! domain, in which all memory is registered again once there has been such a VI.
 
+use std::sync::atomic::{AtomicU64, Ordering, fence};
+
 use ghostnic::{Device, Domain, Region, Slice};
 
 use crate::attributes::{Limits, MemoryAttributes, Rights};
 use crate::codes::{Failure, Result};
 use crate::handles::{Key, NicId, Set};
 
+/// Small, since each use of a descriptor looks it up.
 struct Block {
+    start: usize,
+    bytes: usize,
     attributes: MemoryAttributes,
-    tagged: Region,
-    untagged: Option<Region>,
+    tagged: Box<Region>,
+    untagged: Option<Box<Region>>,
 }
 
 impl Block {
     fn register_again(&mut self, domain: &Domain) -> Result<()> {
         if self.untagged.is_none() {
-            let (start, bytes) = (self.tagged.as_ptr(), self.tagged.len());
             // SAFETY: it is the memory of `tagged`, for no longer and with the same rights.
-            self.untagged = Some(unsafe { domain.register(start, bytes, self.tagged.access()) }?);
+            let region = unsafe { domain.register(self.tagged.as_ptr(), self.bytes, self.tagged.access()) }?;
+            self.untagged = Some(Box::new(region));
         }
         Ok(())
     }
@@ -86,7 +91,13 @@ impl Memory {
         let domain = self.domain(Some(attributes.tag))?;
         // SAFETY: by the caller's promise. Nothing here makes a reference to the bytes.
         let tagged = unsafe { domain.register(start, bytes, attributes.rights.access()) }?;
-        let mut block = Block { attributes, tagged, untagged: None };
+        let mut block = Block {
+            start: start.expose_provenance(),
+            bytes,
+            attributes,
+            tagged: Box::new(tagged),
+            untagged: None,
+        };
         self.untagged.iter().try_for_each(|domain| block.register_again(domain))?;
         let key = self.blocks.insert(|_| block)?;
         self.retag(None, Some(attributes.tag));
@@ -96,7 +107,7 @@ impl Memory {
     /// The calls on memory name it by both its handle and its start.
     pub fn attributes(&self, start: usize, memory: Key) -> Result<MemoryAttributes> {
         let block = self.blocks.get(memory)?;
-        (block.tagged.as_ptr().addr() == start).then_some(block.attributes).ok_or(Failure::InvalidParameter)
+        (block.start == start).then_some(block.attributes).ok_or(Failure::InvalidParameter)
     }
 
     pub fn deregister(&mut self, start: usize, memory: Key) -> Result<()> {
@@ -121,7 +132,7 @@ impl Memory {
     }
 
     /// The memory as a VI with this tag reaches it.
-    #[inline]
+    #[inline(always)]
     pub fn view(&self, tag: Option<Key>) -> View<'_> {
         View { blocks: &self.blocks, tag }
     }
@@ -136,30 +147,68 @@ pub struct View<'a> {
 /// Some registered bytes.
 #[derive(Clone, Copy)]
 pub struct Range<'a> {
-    pub region: &'a Region,
-    pub offset: usize,
+    block: &'a Block,
+    is_tagged: bool,
+    offset: usize,
     pub length: usize,
-    pub rights: Rights,
 }
 
 impl<'a> Range<'a> {
-    #[inline]
+    #[inline(always)]
+    pub fn rights(self) -> Rights {
+        self.block.attributes.rights
+    }
+
+    /// The registration that is in the VI's domain.
+    #[inline(always)]
+    pub fn region(self) -> &'a Region {
+        self.block.untagged.as_ref().filter(|_| !self.is_tagged).unwrap_or(&self.block.tagged)
+    }
+
+    #[inline(always)]
     pub fn slice(self) -> Slice<'a> {
-        self.region.slice(self.offset..self.offset + self.length)
+        self.region().slice(self.offset..self.offset + self.length)
+    }
+
+    #[inline(always)]
+    pub fn read(self, bytes: &mut [u8]) {
+        self.block.tagged.read_at(self.offset, &mut bytes[..self.length]);
+    }
+
+    /// Copies as much as both have.
+    #[inline(always)]
+    pub fn write(self, bytes: &[u8]) {
+        self.block.tagged.write_at(self.offset, &bytes[..self.length.min(bytes.len())]);
+    }
+
+    /// Programs watch the last byte of an RDMA write, or a flag of up to eight.
+    pub fn write_end_last(self, bytes: &[u8]) {
+        let cuts = [self.length, 8, 1, 0].map(|from_end| self.length.saturating_sub(from_end));
+        for &[start, end] in cuts.array_windows() {
+            fence(Ordering::Release);
+            self.block.tagged.write_at(self.offset + start, &bytes[start..end]);
+        }
     }
 }
 
 impl<'a> View<'a> {
     /// The bytes, if the handle is live, the tags agree, and all of them are inside.
-    #[inline]
+    #[inline(always)]
     pub fn find(self, memory: Key, address: u64, length: usize) -> Option<Range<'a>> {
         let block = self.blocks.get(memory).ok()?;
-        let region = match self.tag {
-            None => block.untagged.as_ref()?,
-            Some(tag) => (tag == block.attributes.tag).then_some(&block.tagged)?,
-        };
-        let offset = (address as usize).checked_sub(region.as_ptr().addr())?;
-        let range = Range { region, offset, length, rights: block.attributes.rights };
-        (offset.checked_add(length)? <= region.len()).then_some(range)
+        let offset = (address as usize).wrapping_sub(block.start);
+        let is_reached = self.tag.is_none_or(|tag| tag == block.attributes.tag);
+        let range = Range { block, is_tagged: self.tag.is_some(), offset, length };
+        (is_reached && length <= block.bytes.checked_sub(offset)?).then_some(range)
+    }
+
+    /// All the words of the memory from `address` on, if that is aligned and [found](Self::find).
+    #[inline(always)]
+    pub fn words_from(self, memory: Key, address: u64) -> Option<&'a [AtomicU64]> {
+        let Range { block, offset, .. } = self.find(memory, address, 0)?;
+        let start = std::ptr::with_exposed_provenance::<AtomicU64>(address as usize);
+        let count = (block.bytes - offset) / size_of::<u64>();
+        // SAFETY: they are aligned and inside the block, which stays writable for as long as it is borrowed.
+        start.is_aligned().then(|| unsafe { std::slice::from_raw_parts(start, count) })
     }
 }

@@ -17,7 +17,7 @@ use crate::notices::Notices;
 use crate::packet::End;
 use crate::queues::{CompletionQueue, WorkQueue};
 use crate::receiving::Receiver;
-use crate::sending::Sender;
+use crate::sender::Sender;
 use crate::threads::Threads;
 use crate::vi::{Connection, Queues, Vi};
 
@@ -31,6 +31,8 @@ pub struct Resources {
     pub notices: Notices,
     /// VIs whose channels have failed.
     pub failed: Vec<Key>,
+    /// A message has been taken for which a program has no reason to poll.
+    pub has_served_rdma: bool,
     pub limits: Limits,
     /// Where the requests of all channels complete.
     pub queue: ghostnic::CompletionQueue,
@@ -46,6 +48,8 @@ pub struct Nic {
     pub batch: Vec<Completion>,
     /// Buffers to be posted again, each with its VI and queue pair.
     pub spent: Vec<(Key, ObjectId, Buffer)>,
+    /// What a stream of sends has weighed since the last poll.
+    pub unpolled: u64,
     pub threads: Threads,
     /// Rung when the NIC closes.
     pub closing: Arc<Bell>,
@@ -98,12 +102,14 @@ impl Nic {
                 completion_queues: Set::new(id, Limits::COMPLETION_QUEUES),
                 notices: Notices::default(),
                 failed: Vec::new(),
+                has_served_rdma: false,
                 limits,
                 queue: device.create_completion_queue(channel::COMPLETIONS)?,
                 device,
             },
             batch: Vec::with_capacity(Self::BATCH),
             spent: Vec::with_capacity(Self::BATCH),
+            unpolled: 0,
             threads: Threads::default(),
             closing: Arc::new(Bell::new()?),
             has_name_service: false,
@@ -111,7 +117,7 @@ impl Nic {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn vi(&mut self, key: Key) -> Result<(&mut Vi, &mut Resources)> {
         Ok((self.vis.get_mut(key)?, &mut self.resources))
     }

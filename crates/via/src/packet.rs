@@ -74,7 +74,7 @@ pub enum Packet {
 
 /// A refused one-sided write would end the connection, which an unreliable one must survive. With immediate data, a
 /// message is needed anyway.
-#[inline]
+#[inline(always)]
 pub fn put_is_message(level: Level, length: u32, immediate: Option<u32>) -> bool {
     let fits = length as usize <= LONGEST - size_of::<Request>();
     level == Level::Unreliable || length == 0 || (immediate.is_some() && fits)
@@ -113,18 +113,18 @@ struct Answer {
     bytes: U64,
 }
 
-#[inline]
+#[inline(always)]
 fn to_24_bits(length: u32) -> [u8; 3] {
     let [_, low @ ..] = length.to_be_bytes();
     low
 }
 
-#[inline]
+#[inline(always)]
 fn from_24_bits([high, middle, low]: [u8; 3]) -> u32 {
     u32::from_be_bytes([0, high, middle, low])
 }
 
-#[inline]
+#[inline(always)]
 fn put(header: impl IntoBytes + Immutable, out: &mut [u8; LONGEST]) -> usize {
     out[..size_of_val(&header)].copy_from_slice(header.as_bytes());
     size_of_val(&header)
@@ -132,7 +132,7 @@ fn put(header: impl IntoBytes + Immutable, out: &mut [u8; LONGEST]) -> usize {
 
 impl Packet {
     /// Writes the header, and returns its length.
-    #[inline]
+    #[inline(always)]
     pub fn emit(self, out: &mut [u8; LONGEST]) -> usize {
         let brief =
             |kind, length, value: u32| Brief { kind, length: to_24_bits(length), value: value.into() };
@@ -174,7 +174,7 @@ impl Packet {
     }
 
     /// The packet, and the data behind its header.
-    #[inline]
+    #[inline(always)]
     pub fn parse(message: &[u8]) -> Option<(Self, &[u8])> {
         let (Brief { kind, length, value }, data) = Brief::read_from_prefix(message).ok()?;
         let (length, value) = (from_24_bits(length), value.get());

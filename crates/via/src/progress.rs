@@ -1,36 +1,45 @@
 //! Takes the device's completions and events to their VIs.
 
+use std::collections::HashMap;
+
 use ghostnic::{Completion, Event, EventKind, Operation, Status};
 
+use crate::channel::Channel;
 use crate::codes::{ErrorCode, Flaw};
 use crate::handles::Key;
 use crate::nic::Nic;
 use crate::notices::Subject;
+use crate::vi::Connection;
 
 /// A peer that floods us must not keep a call from returning.
 const MOST_BATCHES: usize = 64;
 
-fn flaw_of(status: Status) -> Flaw {
-    match status {
+#[cold]
+fn take_failure(channel: &mut Channel, completion: &Completion) {
+    let flaw = match completion.status() {
+        _ if completion.operation() == Operation::Receive => Flaw::Flushed,
         Status::Flushed => Flaw::Flushed,
         Status::LocalProtection => Flaw::Protection,
         Status::RemoteAccess | Status::RemoteInvalidRequest => Flaw::RemoteProtection,
         _ => Flaw::Transport,
-    }
+    };
+    // A flushed receive may have come first, and says less.
+    channel.failure.take_if(|first| *first == Flaw::Flushed);
+    channel.fail(flaw);
 }
 
 impl Nic {
     pub const BATCH: usize = 32;
 
     /// Tells whether it has taken all that there was.
-    #[inline]
+    #[inline(always)]
     pub fn progress(&mut self) -> bool {
-        let is_drained = (0..MOST_BATCHES).any(|_| self.take_batch() < Self::BATCH);
+        let is_drained = self.take_completions();
         self.end_failed_connections();
         is_drained
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn end_failed_connections(&mut self) {
         if !self.resources.failed.is_empty() {
             self.take_events();
@@ -38,7 +47,7 @@ impl Nic {
     }
 
     /// Posting a buffer again waits until here, where it delays no reply.
-    #[inline]
+    #[inline(never)]
     pub fn return_buffers(&mut self) {
         for (vi, pair, buffer) in self.spent.drain(..) {
             let connection = self.vis.get(vi).ok().and_then(|vi| vi.connection.as_ref());
@@ -48,46 +57,46 @@ impl Nic {
         }
     }
 
-    #[inline]
-    fn take_batch(&mut self) -> usize {
-        if !self.spent.is_empty() {
-            self.return_buffers();
+    #[inline(always)]
+    fn take_completions(&mut self) -> bool {
+        for _ in 0..MOST_BATCHES {
+            if !self.spent.is_empty() {
+                self.return_buffers();
+            }
+            let count = self.resources.queue.poll_many(&mut self.batch, Self::BATCH);
+            if count != 0 {
+                self.take_batch();
+            }
+            if count < Self::BATCH {
+                return true;
+            }
         }
-        let count = self.resources.queue.poll_many(&mut self.batch, Self::BATCH);
-        if count != 0 {
-            let mut batch = std::mem::take(&mut self.batch);
-            batch.iter_mut().for_each(|completion| self.take_completion(completion));
-            batch.clear();
-            self.batch = batch;
-        }
-        count
+        false
     }
 
-    #[inline]
-    fn take_completion(&mut self, completion: &mut Completion) {
-        let key = Key(completion.id() as u32);
-        let Ok(vi) = self.vis.get_mut(key) else { return };
-        let Some(connection) = &mut vi.connection else { return };
-        match (completion.operation(), completion.status()) {
-            (Operation::Receive, Status::Success) => {
-                let Some(buffer) = completion.take_buffer() else { return };
-                connection.receive(&buffer, &mut vi.queues, &mut self.resources);
-                self.spent.push((key, connection.channel.pair.id(), buffer));
-            }
-            (Operation::Send | Operation::Write | Operation::Read, Status::Success) => {
-                connection.channel.finished += 1
-            }
-            (Operation::Send | Operation::Write | Operation::Read, status) => {
-                // A flushed receive may have come first, and says less.
-                connection
-                    .channel
-                    .failure
-                    .take_if(|flaw| *flaw == Flaw::Flushed && status != Status::Flushed);
-                connection.channel.fail(flaw_of(status));
-            }
-            _ => connection.channel.fail(Flaw::Flushed),
+    #[inline(never)]
+    fn take_batch(&mut self) {
+        let Self { batch, vis, resources, spent, .. } = self;
+        for completion in batch.iter_mut() {
+            let key = Key(completion.id() as u32);
+            let Ok(vi) = vis.get_mut(key) else { continue };
+            vi.with_connection(
+                resources,
+                #[inline(always)]
+                |connection, queues, resources| {
+                    if completion.status() != Status::Success {
+                        take_failure(&mut connection.channel, completion);
+                    } else if let Some(buffer) = completion.take_buffer() {
+                        connection.receive(&buffer, queues, resources);
+                        spent.push((key, connection.channel.pair.id(), buffer));
+                    } else {
+                        connection.channel.finished += 1;
+                    }
+                    connection.advance(queues, resources);
+                },
+            );
         }
-        vi.advance(&mut self.resources);
+        batch.clear();
     }
 
     /// Also ends the connections that have failed, once it is known why, and what they had received is placed.
@@ -100,8 +109,8 @@ impl Nic {
                 connection.channel.pair.state();
             }
             let events: Vec<_> = std::iter::from_fn(|| self.resources.device.poll_event()).collect();
-            (0..MOST_BATCHES).any(|_| self.take_batch() < Self::BATCH);
-            events.into_iter().for_each(|event| self.take_event(event));
+            self.take_completions();
+            self.apply_events(events);
             for key in failed {
                 if let Ok((vi, resources)) = self.vi(key)
                     && vi.connection.as_ref().is_some_and(|connection| connection.channel.failure.is_some())
@@ -115,30 +124,37 @@ impl Nic {
         }
     }
 
-    fn take_event(&mut self, event: Event) {
+    fn apply_events(&mut self, events: Vec<Event>) {
         let resources = &mut self.resources;
-        if matches!(event.kind, EventKind::DeviceFatal | EventKind::Overrun) {
-            resources.notices.report(ErrorCode::Catastrophic, Subject::Nic);
-            self.vis.iter_mut().for_each(|vi| vi.lose_connection(resources));
+        // For each queue pair that has failed, whether a refusal did it.
+        let mut endings = HashMap::<_, bool>::new();
+        for Event { kind, object, .. } in events {
+            match kind {
+                EventKind::DeviceFatal | EventKind::Overrun => {
+                    resources.notices.report(ErrorCode::Catastrophic, Subject::Nic);
+                    self.vis.iter_mut().for_each(|vi| vi.lose_connection(resources));
+                }
+                EventKind::AccessViolation | EventKind::InvalidRequest => drop(endings.insert(object, true)),
+                EventKind::Disconnected | EventKind::QueuePairFatal => _ = endings.entry(object).or_default(),
+                _ => {}
+            }
+        }
+        if endings.is_empty() {
             return;
         }
         for vi in self.vis.iter_mut() {
-            let key = vi.queues.key;
-            let Some(connection) = vi.connection.as_mut() else { continue };
-            match event.kind {
-                _ if event.object != Some(connection.channel.pair.id()) => continue,
-                EventKind::AccessViolation if connection.sender.has_unconfirmed_write() => {
-                    connection.channel.failure = Some(Flaw::RemoteProtection);
+            vi.with_connection(resources, |connection, queues, resources| {
+                let Connection { channel, sender, receiver } = connection;
+                let Some(&is_refusal) = endings.get(&Some(channel.pair.id())) else { return };
+                // On iWARP, the side whose write was refused gets the event too.
+                if is_refusal && channel.pair.counters().refusals != 0 {
+                    let code = receiver.last_granted.take();
+                    code.into_iter().for_each(|code| resources.notices.report(code, Subject::Vi(queues.key)));
+                } else if is_refusal && sender.has_unconfirmed_write() {
+                    channel.failure = Some(Flaw::RemoteProtection);
                 }
-                EventKind::AccessViolation | EventKind::InvalidRequest => {
-                    let granted = connection.receiver.last_granted.take();
-                    granted.into_iter().for_each(|code| resources.notices.report(code, Subject::Vi(key)));
-                }
-                EventKind::Disconnected | EventKind::QueuePairFatal => {}
-                _ => continue,
-            }
-            connection.channel.fail(Flaw::Flushed);
-            resources.note_failure(key);
+                channel.fail(Flaw::Flushed);
+            });
         }
     }
 }

@@ -30,21 +30,23 @@ pub struct Results<T> {
     handlers: VecDeque<Handler<T>>,
 }
 
-impl<T: Send + 'static> Results<T> {
+impl<T: Copy + Send + 'static> Results<T> {
     fn new() -> Self {
         Self { items: VecDeque::with_capacity(USUAL_DEPTH), handlers: VecDeque::new() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, item: T, notices: &mut Notices) {
         notices.has_news = true;
-        match self.handlers.pop_front() {
-            Some(handler) => notices.call(handler, item),
-            None => self.items.push_back(item),
-        }
+        if self.handlers.is_empty() { self.items.push_back(item) } else { self.hand_over(item, notices) }
     }
 
-    #[inline]
+    #[inline(never)]
+    fn hand_over(&mut self, item: T, notices: &mut Notices) {
+        self.handlers.pop_front().into_iter().for_each(|handler| notices.call(handler, item));
+    }
+
+    #[inline(always)]
     pub fn take(&mut self) -> Result<T> {
         self.items.pop_front().ok_or(Failure::NotDone)
     }
@@ -68,13 +70,13 @@ impl WorkQueue {
         Self { unfinished: VecDeque::with_capacity(USUAL_DEPTH), finished: Results::new(), completion_queue }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn len(&self) -> usize {
         self.unfinished.len() + self.finished.items.len()
     }
 
     /// An empty queue is an error with no descriptor.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self) -> Result<Finished> {
         if self.len() == 0 { Err(Failure::Descriptor) } else { self.finished.take() }
     }
@@ -110,7 +112,7 @@ impl CompletionQueue {
     }
 
     /// As on a card, an entry that finds no room is lost. Its descriptor is still done.
-    #[inline]
+    #[inline(always)]
     pub fn announce(&mut self, own: Key, entry: (Key, Side), notices: &mut Notices) {
         if self.entries.items.len() < self.capacity {
             self.entries.push(entry, notices);

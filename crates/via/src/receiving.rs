@@ -1,8 +1,6 @@
 //! Checks and places what a peer sends.
 
-use std::sync::atomic::{Ordering, fence};
-
-use crate::attributes::Level;
+use crate::attributes::{Level, Rights};
 use crate::codes::{ErrorCode, Flaw, Operation};
 use crate::descriptor::{Cursor, Order, Outcome};
 use crate::handles::Key;
@@ -63,9 +61,9 @@ fn next_receive(vi: &Queues, memory: View<'_>, operation: Operation) -> Result<O
 }
 
 /// The memory that an RDMA operation names, with the rights that both it and the VI give.
-fn target<'a>(rdma: &Rdma, vi: &Queues, memory: View<'a>) -> Option<Range<'a>> {
+fn target<'a>(rdma: &Rdma, vi: &Queues, memory: View<'a>) -> Option<(Range<'a>, Rights)> {
     let range = memory.find(Key(rdma.memory), rdma.address, rdma.length as usize)?;
-    Some(Range { rights: range.rights.and(vi.attributes.rights), ..range })
+    Some((range, range.rights().and(vi.attributes.rights)))
 }
 
 fn check_put<'a>(
@@ -73,12 +71,12 @@ fn check_put<'a>(
     immediate: Option<u32>,
     vi: &Queues,
     memory: View<'a>,
-) -> Result<Option<Range<'a>>, Fault> {
+) -> Result<Option<(Range<'a>, Rights)>, Fault> {
     if immediate.is_some() {
         next_receive(vi, memory, Operation::RemoteWrite)?;
     }
     // As with the verbs, a write of no bytes names no memory.
-    let range = || target(rdma, vi, memory).filter(|range| range.rights.write).ok_or(write_fault(immediate));
+    let range = || target(rdma, vi, memory).filter(|(_, rights)| rights.write).ok_or(write_fault(immediate));
     (rdma.length != 0).then(range).transpose()
 }
 
@@ -89,54 +87,58 @@ impl Arrival {
             Sink::Descriptor(cursor) => {
                 while !data.is_empty() {
                     let range = cursor
-                        .expect(memory, data.len())
+                        .take(memory, data.len())
                         .map_err(|flaw| Fault::Receive(Operation::Receive, flaw))?;
-                    range.region.write_at(range.offset, &data[..range.length]);
+                    range.write(data);
                     data = &data[range.length..];
                 }
             }
-            Sink::Memory { memory: key, address } => {
-                let Some((last, others)) = data.split_last() else { return Ok(()) };
-                let range = memory.find(*key, *address, data.len()).filter(|range| range.rights.write);
-                let Range { region, offset, .. } = range.ok_or(write_fault(self.immediate))?;
-                // Programs watch the last byte.
-                region.write_at(offset, others);
-                fence(Ordering::Release);
-                region.write_at(offset + others.len(), &[*last]);
+            Sink::Memory { memory: key, address } if !data.is_empty() => {
+                let range = memory.find(*key, *address, data.len()).filter(|range| range.rights().write);
+                range.ok_or(write_fault(self.immediate))?.write_end_last(data);
                 *address += data.len() as u64;
             }
-            Sink::Nowhere => {}
+            Sink::Memory { .. } | Sink::Nowhere => {}
         }
         Ok(())
     }
 }
 
 impl Connection {
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, message: &[u8], vi: &mut Queues, nic: &mut Resources) {
         if self.sender.is_closing() || self.receiver.is_deaf {
             return;
         }
-        let understood = match self.receiver.arrival.take() {
-            Some(arrival) => self.take_data(arrival, message, vi, nic),
-            None => Packet::parse(message).and_then(|(packet, data)| self.take_packet(packet, data, vi, nic)),
-        };
-        if understood.is_none() {
+        if self.take_at_once(message, vi, nic).is_none() && self.take_message(message, vi, nic).is_none() {
             self.receiver.is_deaf = true;
             self.channel.fail(Flaw::Transport);
         }
     }
 
+    /// The short way for a send that has come whole, and fits a plain descriptor.
+    #[inline(always)]
+    fn take_at_once(&mut self, message: &[u8], vi: &mut Queues, nic: &mut Resources) -> Option<()> {
+        let (Packet::Send { length, immediate }, data) = Packet::parse(message)? else { return None };
+        let (room, remote) =
+            vi.receives.unfinished.front()?.read_plain(nic.memory.view(vi.attributes.tag))?;
+        let is_whole = self.receiver.arrival.is_none() && data.len() == length as usize;
+        if !is_whole || remote.is_some() || data.len() > room.length {
+            return None;
+        }
+        room.write(data);
+        self.finish(Operation::Receive, length, immediate, vi, nic);
+        Some(())
+    }
+
     /// `None` if the peer has broken the protocol.
-    #[inline]
-    fn take_packet(
-        &mut self,
-        packet: Packet,
-        data: &[u8],
-        vi: &mut Queues,
-        nic: &mut Resources,
-    ) -> Option<()> {
-        let memory = nic.memory.view(vi.attributes.tag);
+    #[inline(never)]
+    fn take_message(&mut self, message: &[u8], vi: &mut Queues, nic: &mut Resources) -> Option<()> {
+        if let Some(arrival) = self.receiver.arrival.take() {
+            return self.take_data(arrival, message, vi, nic);
+        }
+        let ((packet, data), memory) = (Packet::parse(message)?, nic.memory.view(vi.attributes.tag));
+        nic.has_served_rdma |= matches!(packet, Packet::Put(_, None) | Packet::Get(_) | Packet::Grant(_));
         let (sink, length, immediate) = match packet {
             Packet::Put(rdma, _) | Packet::Get(rdma) if rdma.target != vi.end => return None,
             Packet::Send { length, immediate } => {
@@ -188,7 +190,7 @@ impl Connection {
         Some(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(
         &mut self,
         operation: Operation,
@@ -211,14 +213,14 @@ impl Connection {
                 (rdma, ErrorCode::WriteProtection, check_put(&rdma, immediate, vi, memory).transpose()?)
             }
             Packet::Get(rdma) if vi.is_reliable() => {
-                let range = target(&rdma, vi, memory).filter(|range| range.rights.read);
+                let range = target(&rdma, vi, memory).filter(|(_, rights)| rights.read);
                 (rdma, ErrorCode::ReadProtection, range.ok_or(Fault::Protection(ErrorCode::ReadProtection)))
             }
             _ => return None,
         };
         match range {
-            Ok(Range { region, rights, .. }) => {
-                let (remote, bytes) = (region.remote(), region.len() as u64);
+            Ok((range, rights)) => {
+                let (remote, bytes) = (range.region().remote(), range.region().len() as u64);
                 let grant =
                     Grant { memory: rdma.memory, rights, key: remote.key(), start: remote.address(), bytes };
                 (self.sender.owed_answer, self.receiver.last_granted) =

@@ -17,12 +17,15 @@ use crate::nic::Nic;
 
 /// How often the agent checks that the program still polls.
 const DOZE: Duration = Duration::from_millis(1);
+/// A program that has left RDMA to the agent may be spinning on memory between its polls. For so many wake-ups, the
+/// agent does not stand aside.
+const DISTRUST: u32 = 16;
 
 #[derive(Default)]
 pub struct Threads {
     all: Vec<JoinHandle<()>>,
     agent: Option<Arc<Bell>>,
-    has_caller: bool,
+    pub has_caller: bool,
 }
 
 /// Runs `work` with every signal blocked, so that a thread that it starts takes none of the program's.
@@ -66,8 +69,10 @@ impl Nic {
             let (id, bell) = (self.id, Arc::new(Bell::new()?));
             let (its_bell, device, queue) =
                 (bell.clone(), self.resources.device.clone(), self.resources.queue.clone());
-            self.threads
-                .spawn("via-agent", move || while serve(id, &its_bell, &device, &queue).is_ok() {})?;
+            let mut distrust = 0;
+            self.threads.spawn("via-agent", move || {
+                while serve(id, &its_bell, &device, &queue, &mut distrust).is_ok() {}
+            })?;
             self.threads.agent = Some(bell);
         }
         Ok(())
@@ -77,19 +82,21 @@ impl Nic {
     pub fn start_caller(&mut self) {
         let id = self.id;
         if !self.threads.has_caller {
-            self.threads.has_caller = self.threads.spawn("via-handlers", move || id.make_calls()).is_ok();
+            self.threads.has_caller = self.threads.spawn("via-handlers", move || _ = id.make_calls()).is_ok();
         }
     }
 }
 
 /// Watches the device until something happens, and then stands aside for as long as the program polls. Arming the
 /// queue would cost each of the program's messages a wake-up.
-fn serve(id: NicId, bell: &Bell, device: &Device, queue: &CompletionQueue) -> Result<()> {
+fn serve(id: NicId, bell: &Bell, device: &Device, queue: &CompletionQueue, distrust: &mut u32) -> Result<()> {
     let mut polls = id.polls();
     bell.clear();
     let is_drained = id.with(|nic| {
         queue.arm();
+        nic.resources.has_served_rdma = false;
         let is_drained = nic.progress();
+        *distrust = if nic.resources.has_served_rdma { DISTRUST } else { distrust.saturating_sub(1) };
         nic.return_buffers();
         Ok(is_drained)
     })?;
@@ -103,7 +110,7 @@ fn serve(id: NicId, bell: &Bell, device: &Device, queue: &CompletionQueue) -> Re
                 Ok(())
             })?;
         }
-        if is_asked || std::mem::replace(&mut polls, id.polls()) == polls {
+        if is_asked || *distrust != 0 || std::mem::replace(&mut polls, id.polls()) == polls {
             return Ok(());
         }
         [is_asked, has_event] = bell::sleep([bell.as_fd(), device.as_fd()], Deadline::after(Some(DOZE)));

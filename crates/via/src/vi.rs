@@ -11,7 +11,7 @@ use crate::notices::Subject;
 use crate::packet::End;
 use crate::queues::{Finished, Side, WorkQueue};
 use crate::receiving::Receiver;
-use crate::sending::Sender;
+use crate::sender::Sender;
 
 /// What a VI has while it is connected, or is about to be.
 pub struct Connection {
@@ -39,7 +39,7 @@ pub struct Vi {
 }
 
 impl Queues {
-    #[inline]
+    #[inline(always)]
     pub fn side(&mut self, side: Side) -> &mut WorkQueue {
         match side {
             Side::Send => &mut self.sends,
@@ -53,7 +53,7 @@ impl Queues {
     }
 
     /// Completes the oldest unfinished descriptor.
-    #[inline]
+    #[inline(always)]
     pub fn complete(&mut self, side: Side, outcome: Outcome, nic: &mut Resources) {
         let (vi, memory) = (self.key, nic.memory.view(self.attributes.tag));
         let queue = self.side(side);
@@ -101,7 +101,7 @@ impl Vi {
         if is_closing && self.state == State::Connected { State::Error } else { self.state }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, side: Side, descriptor: Descriptor, nic: &mut Resources) -> Result<()> {
         let subject = Subject::Descriptor { vi: self.queues.key, address: descriptor.address };
         if self.queues.side(side).len() >= Limits::DESCRIPTORS_PER_QUEUE {
@@ -114,18 +114,30 @@ impl Vi {
         }
         self.queues.side(side).unfinished.push_back(descriptor);
         match (side, self.state) {
-            (Side::Send, State::Connected) => self.advance(nic),
+            (Side::Send, State::Connected) => self.with_connection(
+                nic,
+                #[inline(always)]
+                |connection, queues, nic| {
+                    if connection.post_at_once(descriptor, queues, nic).is_none() {
+                        connection.post_all(queues, nic);
+                    }
+                },
+            ),
             (Side::Send, _) | (_, State::Error) => drop(self.queues.fail(side, Flaw::Flushed, nic)),
             (Side::Receive, _) => {}
         }
         Ok(())
     }
 
-    /// Completes and sends what it can. A failed channel is left for the NIC, which first learns why.
-    #[inline]
-    pub fn advance(&mut self, nic: &mut Resources) {
+    /// A channel that fails is left for the NIC, which first learns why.
+    #[inline(always)]
+    pub fn with_connection(
+        &mut self,
+        nic: &mut Resources,
+        work: impl FnOnce(&mut Connection, &mut Queues, &mut Resources),
+    ) {
         if let Some(connection) = &mut self.connection {
-            connection.advance(&mut self.queues, nic);
+            work(connection, &mut self.queues, nic);
             if connection.channel.failure.is_some() {
                 nic.note_failure(self.queues.key);
             }

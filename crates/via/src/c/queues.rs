@@ -14,36 +14,37 @@ type DescriptorHandler = Option<extern "C" fn(Context, Handle, Handle, usize)>;
 /// Gets the NIC, the VI and whether it is about the receive queue.
 type EntryHandler = Option<extern "C" fn(Context, Handle, Handle, c_int)>;
 
-#[inline]
-fn post(side: Side, vi: Handle, address: usize, memory: u32) -> c_int {
-    guard(|| {
-        let ((id, vi), descriptor) =
-            (vi.open(Kind::Vi)?, Descriptor { address: address as u64, memory: Key(memory) });
-        id.with(|nic| {
-            let (vi, resources) = nic.vi(vi)?;
-            vi.post(side, descriptor, resources)
-        })
-    })
+#[inline(always)]
+fn post(side: Side, vi: Handle, address: usize, memory: u32) -> Result<()> {
+    let (id, vi) = vi.open(Kind::Vi)?;
+    id.post(vi, side, Descriptor { address: address as u64, memory: Key(memory) })
 }
 
 /// Hands over the descriptor that `take` finds, or null.
-#[inline]
-fn dequeue(vi: Handle, out: Out<usize>, take: impl FnOnce(NicId, Key) -> Result<Finished>) -> c_int {
-    guard(|| {
-        let ((id, vi), out) = (vi.open(Kind::Vi)?, out.required()?);
-        let taken = take(id, vi);
-        out.set(taken.map_or(0, |finished| finished.address as usize));
-        if taken?.has_failed { Err(Failure::Descriptor) } else { Ok(()) }
-    })
+#[inline(always)]
+fn dequeue(vi: Handle, out: Out<usize>, take: impl FnOnce(NicId, Key) -> Result<Finished>) -> Result<()> {
+    let ((id, vi), out) = (vi.open(Kind::Vi)?, out.required()?);
+    let taken = take(id, vi);
+    out.set(taken.map_or(0, |finished| finished.address as usize));
+    if taken?.has_failed { Err(Failure::Descriptor) } else { Ok(()) }
 }
 
-#[inline]
-fn done(side: Side, vi: Handle, out: Out<usize>) -> c_int {
-    dequeue(vi, out, |id, vi| id.poll(|nic| nic.vis.get_mut(vi)?.queues.side(side).take()))
+#[inline(always)]
+fn done(side: Side, vi: Handle, out: Out<usize>) -> Result<()> {
+    dequeue(
+        vi,
+        out,
+        #[inline(always)]
+        |id, vi| {
+            id.poll(
+                #[inline(always)]
+                |nic| nic.vis.get_mut(vi)?.queues.side(side).take(),
+            )
+        },
+    )
 }
 
-#[inline]
-fn wait(side: Side, vi: Handle, milliseconds: c_ulong, out: Out<usize>) -> c_int {
+fn wait(side: Side, vi: Handle, milliseconds: c_ulong, out: Out<usize>) -> Result<()> {
     dequeue(vi, out, |id, vi| {
         id.wait(timeout(milliseconds), |nic| {
             let queue = nic.vis.get_mut(vi)?.queues.side(side);
@@ -67,32 +68,32 @@ fn notify(side: Side, vi: Handle, context: Context, handler: DescriptorHandler) 
 
 #[unsafe(no_mangle)]
 extern "C" fn VipPostSend(vi: Handle, descriptor: usize, memory: u32) -> c_int {
-    post(Side::Send, vi, descriptor, memory)
+    guard(move || post(Side::Send, vi, descriptor, memory))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn VipPostRecv(vi: Handle, descriptor: usize, memory: u32) -> c_int {
-    post(Side::Receive, vi, descriptor, memory)
+    guard(move || post(Side::Receive, vi, descriptor, memory))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn VipSendDone(vi: Handle, out: Out<usize>) -> c_int {
-    done(Side::Send, vi, out)
+    guard(move || done(Side::Send, vi, out))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn VipRecvDone(vi: Handle, out: Out<usize>) -> c_int {
-    done(Side::Receive, vi, out)
+    guard(move || done(Side::Receive, vi, out))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn VipSendWait(vi: Handle, milliseconds: c_ulong, out: Out<usize>) -> c_int {
-    wait(Side::Send, vi, milliseconds, out)
+    guard(move || wait(Side::Send, vi, milliseconds, out))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn VipRecvWait(vi: Handle, milliseconds: c_ulong, out: Out<usize>) -> c_int {
-    wait(Side::Receive, vi, milliseconds, out)
+    guard(move || wait(Side::Receive, vi, milliseconds, out))
 }
 
 #[unsafe(no_mangle)]

@@ -178,12 +178,38 @@ static void a_killed_peer_is_a_lost_connection(void) {
     if (!is_server)
         pause();
     post_recv(vi, message(own, 8));
+    /* Neither can finish, since a stopped process grants nothing. An unreliable write would not ask. */
+    kill(client, SIGSTOP), waitpid(client, NULL, WUNTRACED);
+    if (level != UNRELIABLE)
+        post_send(vi, put(remote, own, 8)), post_send(vi, message(own, 8));
     kill(client, SIGKILL), waitpid(client, NULL, 0);
     client = 0, other_end = -1;
+    if (level != UNRELIABLE) {
+        CHECK(sent(vi) & (FLUSHED | VIP_STATUS_TRANSPORT_ERROR));
+        IS(sent(vi), DONE | FLUSHED);
+    }
     check_lost(vi);
+}
+
+/* As a child does that leaves through the program's exit handlers. */
+static void a_forked_child_disturbs_nothing(void) {
+    VIP_VI_HANDLE vi = connected();
+    int status;
+    pid_t child = fork();
+    if (!child) {
+        INVALID(VipPostSend(vi, describe(0), pool.handle));
+        INVALID(VipDisconnect(vi));
+        INVALID(VipCloseNic(nic));
+        OK(VipOpenNic("VINIC", &nic));
+        OK(VipCloseNic(nic));
+        _exit(0);
+    }
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    greet(vi), greet(connected());
 }
 
 MAIN(CASE(client_and_server_learn_of_each_other, ANY_LEVEL), CASE(nobody_matches, DELIVERY),
      CASE(unequal_attributes_and_rejection, DELIVERY), CASE(a_stale_request_connects_nothing, DELIVERY),
      CASE(peers_meet_in_either_order, ANY_LEVEL), CASE(peers_disagree_or_give_up, DELIVERY),
-     CASE(a_last_message_arrives_and_the_vi_is_used_again, ANY_LEVEL), CASE(a_killed_peer_is_a_lost_connection, ANY_LEVEL))
+     CASE(a_last_message_arrives_and_the_vi_is_used_again, ANY_LEVEL), CASE(a_killed_peer_is_a_lost_connection, ANY_LEVEL),
+     CASE(a_forked_child_disturbs_nothing, DELIVERY))

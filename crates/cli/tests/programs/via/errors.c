@@ -46,16 +46,31 @@ static void no_receive(void) {
 }
 
 static void faulty_receives(void) {
-    for (int kind = 0; kind < 3; kind++) {
+    for (int kind = 0; kind < 6; kind++) {
         VIP_VI_HANDLE vi = connected();
         const VIP_UINT32 flaws[] = {VIP_STATUS_LENGTH_ERROR, VIP_STATUS_PROTECTION_ERROR, VIP_STATUS_FORMAT_ERROR};
+        size_t size = kind < 3 ? 1000 : 8;
         if (is_server)
-            post_recv(vi, kind == 0 ? message(own, 999) : kind == 1 ? message(at(pool, -1), 1000) : put(remote, own, 1000));
+            post_recv(vi, kind % 3 == 0 ? message(own, size - 1) : kind % 3 == 1 ? message(at(pool, -1), size) : put(remote, own, size));
         meet();
         if (is_server)
-            IS(received(vi), DONE | VIP_STATUS_OP_RECEIVE | flaws[kind]);
+            IS(received(vi), DONE | VIP_STATUS_OP_RECEIVE | flaws[kind % 3]);
         else
-            send_in_vain(vi, message(own, 1000), VIP_STATUS_REMOTE_DESC_ERROR);
+            send_in_vain(vi, message(own, size), VIP_STATUS_REMOTE_DESC_ERROR);
+        check_aftermath(vi, -1);
+    }
+}
+
+/* The first write gets a grant for the second. */
+static void transfers_past_a_small_limit(void) {
+    VIP_VI_ATTRIBUTES attributes = usual();
+    attributes.MaxTransferSize = 8;
+    for (int is_write = 0; is_write < 2; is_write++) {
+        VIP_VI_HANDLE vi = join(create(attributes, NULL, NULL));
+        if (!is_server) {
+            IS(flaw(perform(vi, put(remote, own, 8))), 0);
+            IS(flaw(perform(vi, is_write ? put(remote, own, 9) : message(own, 9))), VIP_STATUS_LENGTH_ERROR);
+        }
         check_aftermath(vi, -1);
     }
 }
@@ -150,6 +165,25 @@ static void revoked_writes(void) { each_ban(0, AGAIN); }
 static void refused_reads(void) { each_ban(1, FIRST); }
 static void revoked_reads(void) { each_ban(1, AGAIN); }
 
+/* Each side holds grants for both operations. */
+static void the_target_alone_reports_what_was_revoked(void) {
+    for (int is_read = 0; is_read < 2; is_read++) {
+        VIP_VI_HANDLE vi = connected();
+        struct memory ours = allocate(4096, 1, 1), theirs = share(ours);
+        IS(flaw(perform(vi, is_read ? put(remote, own, 8) : get(remote, own, 8))), 0);
+        IS(flaw(perform(vi, is_read ? get(theirs, own, 8) : put(theirs, own, 8))), 0);
+        meet();
+        if (is_server)
+            OK(VipDeregisterMem(nic, ours.start, ours.handle));
+        meet();
+        if (!is_server && is_read)
+            IS(flaw(perform(vi, get(theirs, own, 8))), VIP_STATUS_RDMA_PROT_ERROR);
+        else if (!is_server)
+            send_in_vain(vi, put(theirs, own, 8), VIP_STATUS_RDMA_PROT_ERROR);
+        check_aftermath(vi, is_read ? VIP_ERROR_RDMAR_PROT : VIP_ERROR_RDMAW_PROT);
+    }
+}
+
 static void nothing_lands_after_a_fault(void) {
     VIP_VI_HANDLE vi = connected();
     if (!is_server) {
@@ -165,4 +199,5 @@ static void nothing_lands_after_a_fault(void) {
 
 MAIN(CASE(no_receive, ANY_LEVEL), CASE(faulty_receives, ANY_LEVEL), CASE(faulty_sends, ANY_LEVEL),
      CASE(refused_writes, ANY_LEVEL), CASE(refused_writes_with_immediate_data, ANY_LEVEL), CASE(revoked_writes, RELIABLE),
-     CASE(refused_reads, RELIABLE), CASE(revoked_reads, RELIABLE), CASE(nothing_lands_after_a_fault, RECEPTION))
+     CASE(refused_reads, RELIABLE), CASE(revoked_reads, RELIABLE), CASE(nothing_lands_after_a_fault, RECEPTION),
+     CASE(transfers_past_a_small_limit, ANY_LEVEL), CASE(the_target_alone_reports_what_was_revoked, RELIABLE))

@@ -211,8 +211,12 @@ static void bad_posts(void) {
     INVALID(VipPostSend(vi, NULL, pool.handle));
     INVALID(VipPostSend(vi, &unregistered, pool.handle));
     INVALID(VipPostRecv(vi, descriptor, 0));
+    VIP_PROTECTION_HANDLE other_tag;
+    OK(VipCreatePtag(nic, &other_tag));
+    INVALID(VipPostRecv(vi, descriptor, register_at(descriptor, 64, other_tag, 0, 0).handle));
+    INVALID(VipPostRecv(vi, descriptor, register_at(descriptor, 31, tag, 0, 0).handle));
     INVALID(VipPostRecv(vi, crooked = (VIP_DESCRIPTOR *)(pool.start + 32), pool.handle));
-    UNTIL(errors[VIP_ERROR_POST_DESC] == 4);
+    UNTIL(errors[VIP_ERROR_POST_DESC] == 6);
     CHECK(last_error.ResourceCode == VIP_RESOURCE_DESCRIPTOR && last_error.ViHandle == vi && last_error.DescriptorPtr == crooked);
     IS(perform(vi, put(remote, own, 1)), DONE | VIP_STATUS_OP_RDMA_WRITE | FLUSHED);
 

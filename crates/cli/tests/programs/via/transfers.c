@@ -53,6 +53,22 @@ static void writes(void) {
     }
 }
 
+/* One segment and no flag. The second write of each size has a grant, and no send to wait for. */
+static void plain_descriptors(void) {
+    VIP_VI_HANDLE vi = connected();
+    struct memory inbox = allocate(MOST_BYTES + 1, 0, 0), marks = at(own, MOST_BYTES);
+    EACH_SIZE {
+        VIP_DESCRIPTOR *receive = post_recv(vi, message(inbox, size + i % 2));
+        fill(own, size, i), inbox.start[size] = 0;
+        meet();
+        IS(perform(vi, put(at(remote, MOST_BYTES), own, size / 2)), WRITE);
+        IS(perform(vi, put(at(remote, MOST_BYTES), own, size)), WRITE);
+        IS(perform(vi, message(own, size)), DONE);
+        IS(received(vi), RECEIVE);
+        CHECK(receive->CS.Length == size && holds(inbox, size, i) && !inbox.start[size] && holds(marks, size, i));
+    }
+}
+
 static void reads(void) {
     VIP_VI_HANDLE vi = connected();
     struct memory inbox = at(own, MOST_BYTES);
@@ -222,5 +238,5 @@ static void done_does_not_wait_behind_a_waiter(void) {
 
 MAIN(CASE(sends, ANY_LEVEL), CASE(writes, ANY_LEVEL), CASE(reads, RELIABLE), CASE(a_flood_keeps_its_order, ANY_LEVEL),
      CASE(the_largest_transfer_in_the_most_segments, DELIVERY), CASE(a_status_appears_with_no_call, ANY_LEVEL),
-     CASE(a_write_does_not_overtake_a_send, RELIABLE),
+     CASE(a_write_does_not_overtake_a_send, RELIABLE), CASE(plain_descriptors, ANY_LEVEL),
      CASE(completion_queues, DELIVERY), CASE(handlers, DELIVERY), CASE(done_does_not_wait_behind_a_waiter, DELIVERY))
