@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use common::{Finished, Sandbox, finish, program, reserve_cores, wait_until};
+use common::{Finished, Running, Sandbox, finish, program, reserve_cores, wait_until};
 
 const LINKS: [&str; 3] = ["local", "roce", "iwarp"];
 const KIB: usize = 1 << 10;
@@ -142,6 +142,7 @@ fn floods_end_and_reductions_add_up() {
     for link in LINKS {
         run(job.command(link, 2, "flood").env("CMI_VMI_EAGER_THRESHOLD", "4")).success();
         run(job.command(link, 5, "flood").env("CMI_VMI_PUT_BOUNDARY", "1m")).success();
+        run(&mut job.command(link, 7, "broadcast-flood")).success();
         run(&mut job.command(link, 7, "reductions")).success();
         run(job.command(link, 2, "promotion").env("CMI_VMI_EAGER_THRESHOLD", "4")).success();
         run(&mut job.command(link, 4, "first-use")).success();
@@ -149,9 +150,34 @@ fn floods_end_and_reductions_add_up() {
 }
 
 #[test]
+fn no_wait_depends_on_a_call_that_the_program_need_not_make() {
+    let job = Job::of("scenes");
+    for link in LINKS {
+        run(job.command(link, 2, "producer").env("CMI_VMI_PUT_BOUNDARY", "16k")).success();
+        run(&mut job.command(link, 6, "unscheduled")).success();
+        run(&mut job.command(link, 3, "backlog")).success();
+    }
+}
+
+/// It sleeps for a minute, so it reserves no cores, and its name starts it while the others have still to run.
+#[test]
+fn a_busy_receiver_is_waited_for_as_long_as_the_variable_says() {
+    let job = Job::of("scenes");
+    let impatient = finish(job.command("iwarp", 3, "absence").env("CMI_VMI_CONNECTION_TIMEOUT", "1"));
+    assert_aborts(impatient, "lost processor 1: it did not answer within CMI_VMI_CONNECTION_TIMEOUT");
+    let waiting = LINKS.map(|link| Running::start(&mut job.command(link, 3, "absence")));
+    for running in waiting {
+        running.finish().success();
+    }
+}
+
+#[test]
 fn memory_is_bounded_and_registrations_are_kept() {
     let job = Job::of("scenes");
     run(&mut job.command("local", 2, "bounded")).success();
+    run(&mut job.command("local", 6, "relay")).success();
+    // Here the slow one is two processors below the root's child.
+    run(&mut job.command("local", 22, "relay")).success();
     run(&mut job.command("local", 1, "memory")).success();
 }
 
@@ -209,6 +235,10 @@ fn a_mistake_aborts_the_job_and_is_named() {
         ("handler", "processor 1: CsdScheduler: a message of 64 bytes names handler 77"),
         ("short", "the size is 5"),
         ("long", "the size is 65, but the message has only 64 bytes"),
+        ("long-sync", "CmiSyncSendFn: the size is 66, but the message has only 64 bytes"),
+        ("long-async", "CmiAsyncBroadcastFn: the size is 1048576, but the message has only 64 bytes"),
+        ("long-foreign", "the size is 1048576, but the memory at 0x"),
+        ("freed", "has been freed"),
         ("allocation", "CmiAlloc: the size is -9"),
         ("stack", "is not from CmiAlloc"),
         ("twice", "has been freed"),

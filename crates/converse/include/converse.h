@@ -159,7 +159,7 @@ static inline PersistentHandle CmiRegisterReceivePersistent(PersistentReq reques
 
 /* Collectives */
 
-/* It runs no handler while it waits. */
+/* It merges reductions while it waits, but runs no handler. Earlier messages may arrive after it. */
 int CmiBarrier(void);
 
 /* It owns `local` and borrows `remote`. It returns `local` or a new block, and leaves the size of that in `size`. */

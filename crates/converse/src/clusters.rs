@@ -53,21 +53,30 @@ impl Clusters {
 
     /// To whom `rank` passes a broadcast. The root sends one copy to each other cluster, first since it is slowest.
     pub fn children(&self, root: usize, rank: usize) -> impl Iterator<Item = usize> {
-        let ((home, root_place), (group, place)) = (self.places[root], self.places[rank]);
+        let (home, (members, head, step)) = (self.places[root].0, self.tree(root, rank));
         let others = self.groups.iter().enumerate().filter(move |&(other, _)| rank == root && other != home);
-        let (members, head) = (&self.groups[group], if group == home { root_place } else { 0 });
-        let first = (place + members.len() - head) % members.len() * BRANCHES + 1;
+        let first = step * BRANCHES + 1;
         let near = (first..members.len().min(first + BRANCHES))
             .map(move |step| members[(head + step) % members.len()]);
         others.map(|(_, members)| members[0]).chain(near)
     }
 
-    /// In the tree whose root is processor 0.
-    pub fn parent(&self, rank: usize) -> Option<usize> {
-        match self.places[rank] {
-            (_, 0) => (rank != 0).then_some(0),
-            (group, place) => Some(self.groups[group][(place - 1) / BRANCHES]),
+    pub fn passes_on(&self, root: usize, rank: usize) -> bool {
+        self.children(root, rank).next().is_some()
+    }
+
+    pub fn parent(&self, root: usize, rank: usize) -> Option<usize> {
+        match self.tree(root, rank) {
+            (_, _, 0) => (rank != root).then_some(root),
+            (members, head, step) => Some(members[(head + (step - 1) / BRANCHES) % members.len()]),
         }
+    }
+
+    /// The members of `rank`'s group, the place of the one that heads their tree, and how far after it `rank` is.
+    fn tree(&self, root: usize, rank: usize) -> (&[usize], usize, usize) {
+        let ((home, root_place), (group, place)) = (self.places[root], self.places[rank]);
+        let (members, head) = (&self.groups[group], if group == home { root_place } else { 0 });
+        (members, head, (place + members.len() - head) % members.len())
     }
 }
 
@@ -86,7 +95,7 @@ mod tests {
                 while let Some(&rank) = reached.get(next) {
                     for child in clusters.children(root, rank) {
                         assert!(!reached.contains(&child));
-                        assert!(root != 0 || clusters.parent(child) == Some(rank));
+                        assert_eq!(clusters.parent(root, child), Some(rank));
                         crossings += usize::from(names[child] != names[rank]);
                         reached.push(child);
                     }

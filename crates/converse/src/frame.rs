@@ -31,6 +31,8 @@ pub(crate) enum Kind {
     Publish,
     /// The long buffer `handle` holds a message of `number` bytes.
     Filled,
+    /// The sender's branch has passed on `number` more units of the broadcasts whose root is `handle`.
+    PassedOn,
 }
 
 /// What a message is to the layer. Only the first three are a program's.

@@ -10,7 +10,7 @@ use std::{fmt, slice};
 
 use ghostnic::{Access, Domain, Region, Slice};
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// `CmiMsgHeaderSizeBytes`. It starts with the handler; the rest keeps what follows aligned.
 pub(crate) const HEADER_BYTES: usize = 16;
@@ -72,7 +72,36 @@ pub(crate) struct Heap {
     stock: RefCell<Stock>,
 }
 
+#[cold]
+pub(crate) fn too_long(size: usize, room: usize) -> Error {
+    format!("the size is {size}, but the message has only {room} bytes").into()
+}
+
+#[cold]
+fn no_block(start: *const u8) -> Error {
+    format!("the message at {start:p} is not from CmiAlloc, or has been freed").into()
+}
+
+impl Prefix {
+    /// The references and the size of the block at `start`, if it looks like one.
+    ///
+    /// # Safety
+    /// If `start` is aligned, a prefix's worth of bytes before it are readable.
+    #[inline]
+    unsafe fn peek(start: *const u8) -> Option<(u32, usize)> {
+        let prefix = Some(start.cast::<Self>()).filter(|start| start.is_aligned())?.wrapping_sub(1);
+        // SAFETY: by the caller's promise. These fields are valid with any bits.
+        unsafe { ((*prefix).mark == MARK).then(|| ((*prefix).references.get(), (*prefix).size as usize)) }
+    }
+}
+
 impl Stock {
+    /// The region that has `start`, and how far into it that is.
+    fn find(&self, start: *const u8) -> Option<(&Rc<Region>, usize)> {
+        let (address, region) = self.regions.range(..=start.addr()).next_back()?;
+        Some((region, start.addr() - address)).filter(|&(_, offset)| offset < region.len())
+    }
+
     fn register(&mut self, domain: &Domain, bytes: usize) -> Result<Rc<Region>> {
         let region = domain.create_region(bytes, Access::REMOTE_READ | Access::REMOTE_WRITE);
         let region = Rc::new(region.map_err(|error| format!("cannot allocate {bytes} bytes: {error}"))?);
@@ -180,12 +209,24 @@ impl Heap {
         self.stock.borrow_mut().returned.pop()
     }
 
-    /// Where `bytes` are registered, if they are ours. It never looks at the memory around them.
+    /// Where `bytes` are registered, if they are ours.
     pub fn locate(&self, bytes: &[u8]) -> Option<Span> {
-        let (stock, address) = (self.stock.borrow(), bytes.as_ptr().addr());
-        let (start, region) = stock.regions.range(..=address).next_back()?;
-        let range = address - start..address - start + bytes.len();
+        let stock = self.stock.borrow();
+        let (region, offset) = stock.find(bytes.as_ptr())?;
+        let range = offset..offset + bytes.len();
         (range.end <= region.len()).then(|| Span { region: region.clone(), range })
+    }
+
+    /// How long a message at `start` can be, if that is our memory. It looks at no other.
+    pub fn room_at(&self, start: *const u8) -> Result<Option<usize>> {
+        let stock = self.stock.borrow();
+        let Some((region, offset)) = stock.find(start) else { return Ok(None) };
+        // SAFETY: the prefix is inside the region.
+        match (offset >= PREFIX_BYTES).then(|| unsafe { Prefix::peek(start) }).flatten() {
+            Some((0, _)) => Err(no_block(start)),
+            Some((_, size)) => Ok(Some(size)),
+            None => Ok(Some(region.len() - offset)),
+        }
     }
 
     pub fn registrations(&self) -> u64 {
@@ -234,19 +275,11 @@ impl Message {
     /// `start` is such a reference, or at least has readable bytes before it that do not look like a prefix.
     #[inline]
     pub(crate) unsafe fn from_raw(heap: &Rc<Heap>, start: *mut u8) -> Result<Self> {
-        let wrong = || format!("the message at {start:p} is not from CmiAlloc, or has been freed").into();
-        let Some(start) = NonNull::new(start).filter(|start| start.cast::<Prefix>().is_aligned()) else {
-            return Err(wrong());
-        };
-        // SAFETY: by the caller's promise. These fields are valid with any bits.
-        let (mark, references, size) = unsafe {
-            let prefix = start.cast::<Prefix>().as_ptr().sub(1);
-            ((*prefix).mark, (*prefix).references.get(), (*prefix).size)
-        };
-        if mark != MARK || references == 0 {
-            return Err(wrong());
+        // SAFETY: by the caller's promise.
+        match NonNull::new(start).and_then(|start| Some((start, unsafe { Prefix::peek(start.as_ptr()) }?))) {
+            Some((start, (1.., length))) => Ok(Self { start, length, heap: heap.clone() }),
+            _ => Err(no_block(start)),
         }
-        Ok(Self { start, length: size as usize, heap: heap.clone() })
     }
 
     #[inline]
@@ -287,7 +320,7 @@ impl Message {
     #[inline]
     pub(crate) fn shortened(mut self, size: usize) -> Result<Self> {
         if size > self.length {
-            return Err(format!("the size is {size}, but the message has only {} bytes", self.length).into());
+            return Err(too_long(size, self.length));
         }
         self.length = size;
         Ok(self)

@@ -72,7 +72,15 @@ impl Processor {
 
     /// Waits until every processor has called this. Ending without it fails the job.
     pub fn finish(self) -> Result<()> {
-        self.machine().leave()
+        self.leave()
+    }
+
+    /// Finishes our sends, and serves the others until they have finished theirs.
+    pub(crate) fn leave(&self) -> Result<()> {
+        self.merge_until(Machine::is_all_sent)?;
+        self.machine().begin_leaving()?;
+        let waited = self.merge_until(|machine| machine.may_leave);
+        self.machine().leave(waited)
     }
 
     #[inline]
@@ -139,7 +147,9 @@ impl Processor {
 
     /// Waits until every processor has called this.
     pub fn barrier(&self) -> Result<()> {
-        self.machine().barrier()
+        self.machine().enter_barrier()?;
+        self.merge_until(Machine::have_all_entered)?;
+        self.machine().leave_barrier()
     }
 
     /// Contributes to a reduction, as every processor must in one order. `merge` gets this processor's message and
@@ -151,18 +161,41 @@ impl Processor {
     ) -> Result<()> {
         let merge: Merge = Box::new(merge);
         let number = self.reductions.borrow_mut().contribute(message, merge);
-        self.advance_reduction(number)
+        self.advance_reduction(number)?;
+        self.merge_contributions()
     }
 
     fn advance_reduction(&self, number: u32) -> Result<()> {
         let (rank, clusters) = (self.rank(), self.machine().clusters.clone());
         let whole = self.reductions.borrow_mut().take_whole(number, clusters.children(0, rank).count());
         let Some(merged) = whole.map(|merge| merge()).transpose()? else { return Ok(()) };
-        match clusters.parent(rank) {
+        match clusters.parent(0, rank) {
             Some(parent) => {
-                self.machine().send_tagged(parent, merged, Tag::new(Purpose::Contribution, number))
+                let mut machine = self.machine();
+                machine.send_tagged(parent, merged, Tag::new(Purpose::Contribution, number))?;
+                machine.see_off([parent])
             }
             None => self.send(rank, merged),
+        }
+    }
+
+    /// The machine is not borrowed meanwhile, since merging is the program's code.
+    #[cold]
+    fn merge_contributions(&self) -> Result<()> {
+        std::iter::from_fn(|| self.machine().contributions.pop_front()).try_for_each(|(number, message)| {
+            self.reductions.borrow_mut().add_child(number, message);
+            self.advance_reduction(number)
+        })
+    }
+
+    /// Waits for something that takes all processors, one of which may first be waiting for a reduction.
+    fn merge_until(&self, is_done: impl Fn(&Machine) -> bool) -> Result<()> {
+        loop {
+            self.machine().wait_until(|machine| is_done(machine) || !machine.contributions.is_empty())?;
+            self.merge_contributions()?;
+            if is_done(&self.machine()) {
+                return Ok(());
+            }
         }
     }
 
@@ -227,16 +260,12 @@ impl Processor {
         if polls && machine.inbox.is_empty() {
             machine.progress()?;
         }
-        while let Some((message, tag)) = machine.inbox.pop_front() {
-            if tag.purpose != Purpose::Contribution {
-                return Ok(Some(message));
-            }
+        if !machine.contributions.is_empty() {
             drop(machine);
-            self.reductions.borrow_mut().add_child(tag.argument(), message);
-            self.advance_reduction(tag.argument())?;
+            self.merge_contributions()?;
             machine = self.machine();
         }
-        Ok(None)
+        Ok(machine.inbox.pop_front())
     }
 
     #[inline]

@@ -1,12 +1,14 @@
 //! Allocating and sending.
 
 use std::ffi::c_int;
-use std::{ptr, slice};
+use std::{io, ptr, slice};
 
 use super::{call, rank};
-use crate::heap::HEADER_BYTES;
+use crate::heap::{HEADER_BYTES, too_long};
 use crate::machine::To;
 use crate::{Message, Processor, Result};
+
+const LOOKED_UP_BYTES: usize = 64 << 10;
 
 /// One more than a handle's index, as a pointer. Null stands for a send that is done.
 type CommHandle = *mut ();
@@ -42,15 +44,35 @@ unsafe fn inspect<T>(name: &str, message: *mut u8, look: impl FnOnce(&Message) -
     })
 }
 
-/// # Safety
-/// `message` is null, or has `size` readable bytes.
+/// Whether all pages of a range are mapped. Only a long one is worth the system call.
 #[inline]
-unsafe fn borrowed<'a>(message: *const u8, size: c_int) -> Result<&'a [u8]> {
+fn seems_mapped(start: *const u8, size: usize) -> bool {
+    size < LOOKED_UP_BYTES || {
+        let page = rustix::param::page_size();
+        let (first, length) = (start.map_addr(|address| address & !(page - 1)), start.addr() % page + size);
+        let mut residence = vec![0; length.div_ceil(page)];
+        // SAFETY: it touches none of the pages, and writes one byte for each.
+        let status = unsafe { libc::mincore(first.cast_mut().cast(), length, residence.as_mut_ptr()) };
+        status == 0 || io::Error::last_os_error().raw_os_error() != Some(libc::ENOMEM)
+    }
+}
+
+/// # Safety
+/// `message` is null, is a block, or has `size` readable bytes.
+#[inline]
+unsafe fn borrowed<'a>(processor: &Processor, message: *const u8, size: c_int) -> Result<&'a [u8]> {
     if message.is_null() {
         return Err("the message is a null pointer".into());
     }
-    // SAFETY: by the caller's promise.
-    Ok(unsafe { slice::from_raw_parts(message, checked_size(size)?) })
+    let size = checked_size(size)?;
+    match processor.heap.room_at(message)? {
+        Some(room) if size > room => Err(too_long(size, room)),
+        None if !seems_mapped(message, size) => {
+            Err(format!("the size is {size}, but the memory at {message:p} ends before that").into())
+        }
+        // SAFETY: by the caller's promise.
+        _ => Ok(unsafe { slice::from_raw_parts(message, size) }),
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -98,7 +120,7 @@ macro_rules! sends {
         unsafe extern "C" fn $sync($($rank: c_int,)? size: c_int, message: *const u8) {
             call(stringify!($sync), |processor| {
                 // SAFETY: by the header's terms.
-                let bytes = unsafe { borrowed(message, size) }?;
+                let bytes = unsafe { borrowed(processor, message, size) }?;
                 processor.machine().send_borrowed($to, bytes)
             })
         }
@@ -107,7 +129,7 @@ macro_rules! sends {
         unsafe extern "C" fn $async($($rank: c_int,)? size: c_int, message: *const u8) -> CommHandle {
             call(stringify!($async), |processor| {
                 // SAFETY: by the header's terms.
-                let bytes = unsafe { borrowed(message, size) }?;
+                let bytes = unsafe { borrowed(processor, message, size) }?;
                 let handle = processor.machine().begin_sending($to, bytes)?;
                 Ok(ptr::without_provenance_mut(handle.map_or(0, |index| index + 1)))
             })
@@ -136,7 +158,10 @@ extern "C" fn CmiAsyncMsgSent(handle: CommHandle) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn CmiAllAsyncMsgsSent() -> c_int {
-    call("CmiAllAsyncMsgsSent", |processor| processor.machine().is_all_sent()).into()
+    call("CmiAllAsyncMsgsSent", |processor| {
+        let mut machine = processor.machine();
+        machine.progress().map(|_| machine.is_all_sent().into())
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -137,7 +137,7 @@ unsafe extern "C" fn ConverseInit(
 
 #[unsafe(no_mangle)]
 extern "C" fn ConverseExit() -> ! {
-    call("ConverseExit", |processor| processor.machine().leave());
+    call("ConverseExit", Processor::leave);
     std::process::exit(0)
 }
 

@@ -10,6 +10,7 @@ use super::receiving::garbled;
 use crate::Result;
 use crate::clusters::{self, Clusters};
 use crate::frame::{Purpose, Tag};
+use crate::handles::Disposition;
 
 /// The fastest round trip counts. A peer that looks far gets more chances, since it may just have been busy.
 const ROUND_TRIPS: RangeInclusive<u32> = 4..=24;
@@ -69,21 +70,24 @@ impl Machine {
         Ok(())
     }
 
-    pub fn barrier(&mut self) -> Result<()> {
-        let count = self.peers.len();
-        self.tell(0, Purpose::Arrival, &[])?;
-        if self.rank == 0 {
-            self.wait_until(|machine| machine.collective.arrivals >= count)?;
-            self.collective.arrivals -= count;
-            (0..count).try_for_each(|rank| self.tell(rank, Purpose::Release, &[]))?;
+    pub fn enter_barrier(&mut self) -> Result<()> {
+        self.tell(0, Purpose::Arrival, &[])
+    }
+
+    pub fn have_all_entered(&self) -> bool {
+        self.collective.releases > 0 || self.collective.arrivals >= self.peers.len()
+    }
+
+    pub fn leave_barrier(&mut self) -> Result<()> {
+        if self.rank != 0 {
+            self.collective.releases -= 1;
+            return Ok(());
         }
+        self.collective.arrivals -= self.peers.len();
+        let (empty, tag) = (self.heap.allocate(0)?, Tag::new(Purpose::Release, 0));
+        let handle = self.start(1..self.peers.len(), empty.span(), tag, Disposition::Free(empty))?;
         // A release that stayed in a backlog would wait for the program's next call.
-        self.wait_until(|machine| {
-            machine.collective.releases > 0
-                && machine.peers.iter().flatten().all(|peer| peer.backlog.is_empty())
-        })?;
-        self.collective.releases -= 1;
-        Ok(())
+        self.finish(handle)
     }
 
     fn measure_for(&mut self, asker: usize) -> Result<()> {
@@ -149,6 +153,8 @@ impl Machine {
         }
         self.wait_until(|machine| machine.clusters.name(0).is_some())?;
         // Nobody may broadcast until all have the same trees.
-        self.barrier()
+        self.enter_barrier()?;
+        self.wait_until(Self::have_all_entered)?;
+        self.leave_barrier()
     }
 }

@@ -10,7 +10,7 @@ use super::Machine;
 use super::peer::{Body, Peer, Work};
 use super::receiving::garbled;
 use crate::Result;
-use crate::frame::{Detail, Footer, Kind, Tag};
+use crate::frame::{Detail, Footer, Kind};
 use crate::heap::{ALIGNMENT, HEADER_BYTES, LARGEST_MESSAGE, Loan, PREFIX_BYTES};
 
 /// How many messages earn a sender eager memory, unless the host is crowded.
@@ -177,7 +177,7 @@ impl Machine {
             };
             peer.outbound.regain(footer.slots);
             peer.settle_debts()?;
-            self.inbox.push_back((message, Tag::PLAIN));
+            self.inbox.push_back(message);
         }
         Ok(self.inbox.len() > before)
     }
@@ -191,7 +191,7 @@ impl Machine {
         let (region, loan) =
             (region.clone(), Loan { peer: rank as u32, index: index as u16, is_slot: false });
         // SAFETY: the buffer is published again only once it has been returned.
-        self.inbox.push_back((unsafe { self.heap.lend(&region, PREFIX_BYTES, size, loan) }, Tag::PLAIN));
+        self.inbox.push_back(unsafe { self.heap.lend(&region, PREFIX_BYTES, size, loan) });
         Ok(())
     }
 
@@ -240,7 +240,8 @@ impl Machine {
         if self.check_rank(rank)? == self.rank {
             return Ok(());
         }
-        self.enqueue(rank, Work::Frame(Kind::Persist, Detail::new(0, longest.min(LARGEST_MESSAGE))))
+        self.enqueue(rank, Work::Frame(Kind::Persist, Detail::new(0, longest.min(LARGEST_MESSAGE))))?;
+        self.see_off([rank])
     }
 
     pub(super) fn grant(&mut self, rank: usize, longest: usize) -> Result<()> {

@@ -5,10 +5,11 @@ mod connecting;
 mod eager;
 mod peer;
 mod receiving;
+mod relaying;
 mod sending;
 mod waiting;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
 use ghostnic::{Completion, CompletionQueue, Device, Domain, Listener};
@@ -17,6 +18,7 @@ use rustix::time::Timespec;
 use self::collective::Collective;
 use self::connecting::Opening;
 use self::peer::Peer;
+use self::relaying::Relay;
 pub(crate) use self::sending::To;
 pub(crate) use self::waiting::Idleness;
 use crate::clusters::Clusters;
@@ -65,8 +67,11 @@ pub(crate) struct Machine {
     polled: Vec<usize>,
     handles: Handles,
     collective: Collective,
-    /// What has come from other processors.
-    pub inbox: VecDeque<(Message, Tag)>,
+    /// By root.
+    relays: HashMap<usize, Relay>,
+    /// What has come from other processors: for handlers, and for the reduction with that number.
+    pub inbox: VecDeque<Message>,
+    pub contributions: VecDeque<(u32, Message)>,
     pub sent_to_self: VecDeque<Message>,
     pub clusters: Rc<Clusters>,
     counts: [u64; Counter::Crossings as usize + 1],
@@ -76,7 +81,7 @@ pub(crate) struct Machine {
     attended: Timespec,
     is_crowded: bool,
     is_leaving: bool,
-    may_leave: bool,
+    pub may_leave: bool,
     rank: usize,
     pub roster: Roster,
     settings: Settings,
@@ -100,7 +105,9 @@ impl Machine {
             polled: Vec::new(),
             handles: Handles::default(),
             collective: Collective::default(),
+            relays: HashMap::new(),
             inbox: VecDeque::new(),
+            contributions: VecDeque::new(),
             sent_to_self: VecDeque::new(),
             clusters: Rc::new(Clusters::new(roster.cards.len(), names)),
             counts: Default::default(),

@@ -58,10 +58,16 @@ pub(super) struct Peer {
     pair: QueuePair<Reliable>,
     rank: usize,
     pub is_open: bool,
+    /// Something came before it was open.
+    pub has_spoken: bool,
     /// Whether a request can have two segments.
     pub gathers: bool,
     inline_bytes: usize,
     pub backlog: VecDeque<Work>,
+    /// How many puts wait for it to make room.
+    pub announced: usize,
+    /// It has outlasted a send's patience, and still [holds some up](Self::holds_up_sends).
+    pub is_tardy: bool,
     /// The send queue, with the memory that each request was given.
     pub posted: VecDeque<(Option<Message>, Sequel)>,
     pub credits: usize,
@@ -101,8 +107,11 @@ impl Peer {
             pair,
             rank,
             is_open: false,
+            has_spoken: false,
             gathers: segments == 2,
             backlog: VecDeque::new(),
+            announced: 0,
+            is_tardy: false,
             posted: VecDeque::with_capacity(SENDS),
             credits: CREDITS,
             owed_credits: 0,
@@ -139,6 +148,11 @@ impl Peer {
     #[inline]
     pub fn can_work(&self) -> bool {
         self.is_open && self.credits > 0 && self.posted.len() + REQUESTS_OF_WORK <= SENDS
+    }
+
+    /// Whether something would not reach it unless we poll again.
+    pub fn holds_up_sends(&self) -> bool {
+        !self.backlog.is_empty() || self.announced > 0
     }
 
     /// Returns credits and slots by a frame of their own, if too many have found nothing to ride on.

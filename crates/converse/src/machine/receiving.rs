@@ -53,6 +53,9 @@ impl Machine {
 
     fn receive(&mut self, rank: usize, index: usize, bytes: usize) -> Result<()> {
         const START: usize = size_of::<Envelope>();
+        if !self.peer(rank).is_open {
+            self.hear_first_word(rank)?;
+        }
         let (mut head, mut detail) = ([0; START], Detail::default());
         self.peer(rank).read_received(index, 0, &mut head);
         let envelope = Envelope::try_read_from_bytes(&head).ok().filter(|_| bytes >= START);
@@ -83,7 +86,11 @@ impl Machine {
                 let ours = self.handles.open(message.span(), tag, Disposition::Receive(message));
                 self.enqueue(rank, Work::Frame(Kind::Room, Detail::new(handle, ours).at(room)))
             }
-            Kind::Room => self.enqueue(rank, Work::Put { handle, theirs: number, to: memory }),
+            Kind::Room => {
+                let announced = &mut self.peer(rank).announced;
+                *announced = announced.checked_sub(1).ok_or_else(|| garbled(rank))?;
+                self.enqueue(rank, Work::Put { handle, theirs: number, to: memory })
+            }
             Kind::Written => match self.handles.release(handle)? {
                 Some(Handle { disposition: Disposition::Receive(message), tag, .. }) => {
                     self.arrive(rank, message, tag)
@@ -99,6 +106,7 @@ impl Machine {
                 Ok(())
             }
             Kind::Filled => self.take_filled(rank, handle, number),
+            Kind::PassedOn => self.take_report(rank, handle, number),
         }
     }
 
@@ -109,11 +117,14 @@ impl Machine {
         match tag.purpose {
             Purpose::Plain => {
                 self.consider_promoting(rank, message.size())?;
-                self.inbox.push_back((message, tag));
+                self.inbox.push_back(message);
             }
-            Purpose::Contribution => self.inbox.push_back((message, tag)),
+            Purpose::Contribution => self.contributions.push_back((tag.argument(), message)),
             Purpose::Broadcast => {
                 let root = self.check_rank(tag.argument() as usize)?;
+                if self.clusters.parent(root, self.rank) != Some(rank) {
+                    return Err(garbled(rank));
+                }
                 self.pass_on(root, message.span(), Disposition::Enqueue(message))?;
             }
             purpose => self.take_part(rank, purpose, message.bytes())?,

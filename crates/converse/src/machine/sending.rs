@@ -1,14 +1,21 @@
 //! Sends and broadcasts, and the choice of their protocol.
 
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
 use super::peer::{Body, Work};
-use super::{Counter, Machine};
+use super::{Counter, Idleness, Machine};
 use crate::frame::{Detail, Kind, Purpose, Tag};
 use crate::handles::{Disposition, Handle};
 use crate::heap::Span;
 use crate::{Message, Result};
 
 /// A sender waits while the layer holds more than this for it, unless it is all one message.
-const MOST_OWNED_BYTES: usize = 64 << 20;
+pub(super) const MOST_HELD_BYTES: usize = 64 << 20;
+/// How long a send that cannot leave waits for its receiver.
+const PATIENCE: Duration = Duration::from_millis(100);
+/// With this many messages waiting for handlers, a send polls only if it must.
+const FULL_INBOX: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum To {
@@ -21,50 +28,92 @@ impl Machine {
     /// Sends a message and frees it.
     #[inline]
     pub fn send(&mut self, to: To, message: Message) -> Result<()> {
+        if self.try_copying(to, message.bytes(), self.settings.small_boundary)? {
+            return self.keep_moving();
+        }
+        self.send_by_handle(to, message)
+    }
+
+    fn send_by_handle(&mut self, to: To, message: Message) -> Result<()> {
         match to {
             To::One(rank) if rank == self.rank => {
                 self.sent_to_self.push_back(message);
                 return Ok(());
             }
             To::One(rank) => {
-                if self.try_copying(rank, message.bytes(), self.settings.small_boundary)? {
-                    return Ok(());
-                }
                 self.send_tagged(rank, message, Tag::PLAIN)?;
+                self.see_off([rank])?;
             }
-            To::Others => self.pass_on(self.rank, message.span(), Disposition::Free(message))?,
-            To::All => self.pass_on(self.rank, message.span(), Disposition::Enqueue(message))?,
+            To::Others | To::All => {
+                let keep = if to == To::All { Disposition::Enqueue } else { Disposition::Free };
+                self.pass_on(self.rank, message.span(), keep(message))?;
+                self.see_off(self.clusters.clone().children(self.rank, self.rank))?;
+            }
         }
         self.wait_until(|Self { handles, settings, .. }| {
             handles.owned <= settings.most_handles
-                && (handles.owned_bytes <= MOST_OWNED_BYTES || handles.owned == 1)
+                && (handles.owned_bytes <= MOST_HELD_BYTES || handles.owned == 1)
         })
+    }
+
+    /// Waits a while for what we have sent to leave, since the program may not poll again for long.
+    /// A receiver that is busy for longer is not waited for again until it has caught up.
+    pub fn see_off(&mut self, ranks: impl IntoIterator<Item = usize>) -> Result<()> {
+        let (mut since, mut idleness) = (None, Idleness::default());
+        for rank in ranks {
+            while self.peer(rank).holds_up_sends() && !self.peer(rank).is_tardy && self.has_room() {
+                if since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
+                    self.idle(&mut idleness, true)?;
+                } else {
+                    self.peer(rank).is_tardy = true;
+                }
+            }
+        }
+        self.keep_moving()
+    }
+
+    /// Each send advances the earlier ones.
+    #[inline]
+    fn keep_moving(&mut self) -> Result<()> {
+        if self.handles.live() > 0 && self.has_room() {
+            self.progress()?;
+        }
+        Ok(())
+    }
+
+    /// A poll takes in messages, so a handler that sends would otherwise let its own senders run ahead.
+    fn has_room(&self) -> bool {
+        self.inbox.len() < FULL_INBOX && self.inbox.iter().map(Message::size).sum::<usize>() < MOST_HELD_BYTES
     }
 
     /// Returns once `bytes` are no longer needed.
     pub fn send_borrowed(&mut self, to: To, bytes: &[u8]) -> Result<()> {
-        let Some(handle) = self.begin(to, bytes, self.settings.medium_boundary)? else { return Ok(()) };
+        self.begin(to, bytes, self.settings.medium_boundary)?.map_or(Ok(()), |handle| self.finish(handle))
+    }
+
+    /// Waits for the transfers of a handle that we have opened, and releases it.
+    pub(super) fn finish(&mut self, handle: usize) -> Result<()> {
+        self.handles.get(handle)?.is_held = true;
         self.wait_until(|machine| !machine.handles.is_busy(handle))?;
         self.let_go(handle)
     }
 
     /// If it gives a handle, `bytes` must stay as they are until that [is sent](Self::is_sent).
     pub fn begin_sending(&mut self, to: To, bytes: &[u8]) -> Result<Option<usize>> {
-        self.begin(to, bytes, self.settings.small_boundary)
+        let Some(handle) = self.begin(to, bytes, self.settings.small_boundary)? else { return Ok(None) };
+        self.handles.get(handle)?.is_held = true;
+        self.keep_moving().map(|()| Some(handle))
     }
 
     /// Memory from elsewhere is always copied: a registration that outlived it would name the wrong pages.
     fn begin(&mut self, to: To, bytes: &[u8], copied_below: usize) -> Result<Option<usize>> {
-        let is_to_self = to == To::One(self.rank);
-        if let To::One(rank) = to
-            && !is_to_self
-            && self.try_copying(rank, bytes, copied_below)?
-        {
-            return Ok(None);
+        if self.try_copying(to, bytes, copied_below)? {
+            return self.keep_moving().map(|()| None);
         }
+        let is_to_self = to == To::One(self.rank);
         let Some(span) = self.heap.locate(bytes).filter(|_| bytes.len() >= copied_below && !is_to_self)
         else {
-            return self.send(to, self.heap.copy_of(bytes)?).map(|()| None);
+            return self.send_by_handle(to, self.heap.copy_of(bytes)?).map(|()| None);
         };
         let handle = match to {
             To::One(rank) => self.start([rank], span, Tag::PLAIN, Disposition::Leave)?,
@@ -73,7 +122,6 @@ impl Machine {
         if to == To::All {
             self.sent_to_self.push_back(self.heap.copy_of(bytes)?);
         }
-        self.handles.get(handle)?.is_held = true;
         Ok(Some(handle))
     }
 
@@ -87,9 +135,8 @@ impl Machine {
         Ok(!self.held(handle)?.is_busy())
     }
 
-    pub fn is_all_sent(&mut self) -> Result<bool> {
-        self.progress()?;
-        Ok(!self.handles.any_busy())
+    pub fn is_all_sent(&self) -> bool {
+        !self.handles.any_busy()
     }
 
     pub fn let_go(&mut self, handle: usize) -> Result<()> {
@@ -110,11 +157,14 @@ impl Machine {
     }
 
     fn start_broadcast(&mut self, root: usize, span: Span, disposition: Disposition) -> Result<usize> {
+        if root == self.rank {
+            self.admit_broadcast(span.len())?;
+        }
         let (clusters, tag) = (self.clusters.clone(), Tag::new(Purpose::Broadcast, root as u32));
         self.start(clusters.children(root, self.rank), span, tag, disposition)
     }
 
-    fn start(
+    pub(super) fn start(
         &mut self,
         ranks: impl IntoIterator<Item = usize>,
         span: Span,
@@ -124,7 +174,11 @@ impl Machine {
         let handle = self.handles.open(span, tag, disposition);
         for rank in ranks {
             self.handles.retain(handle)?;
-            self.enqueue(rank, Work::Transfer { handle })?;
+            let backlog = self.backlog(rank)?;
+            // Neither a barrier nor a measurement waits for the program's messages.
+            let place = if tag.is_of_program() { backlog.len() } else { 0 };
+            backlog.insert(place, Work::Transfer { handle });
+            self.flush(rank)?;
         }
         Ok(handle)
     }
@@ -133,14 +187,16 @@ impl Machine {
         if let Some(Handle { disposition: Disposition::Enqueue(message), tag, .. }) =
             self.handles.release(handle)?
         {
-            self.inbox.push_back((message, tag));
+            self.note_passed_on(tag.argument() as usize, message.size())?;
+            self.inbox.push_back(message);
         }
         Ok(())
     }
 
     /// The way without a handle, for a message that is short enough and can leave at once.
     #[inline]
-    fn try_copying(&mut self, rank: usize, bytes: &[u8], below: usize) -> Result<bool> {
+    fn try_copying(&mut self, to: To, bytes: &[u8], below: usize) -> Result<bool> {
+        let To::One(rank) = to else { return Ok(false) };
         self.check_rank(rank)?;
         let is_free =
             self.peers[rank].as_ref().is_some_and(|peer| peer.backlog.is_empty() && peer.can_work());
@@ -165,11 +221,15 @@ impl Machine {
         Ok(())
     }
 
-    pub(super) fn enqueue(&mut self, rank: usize, work: Work) -> Result<()> {
+    fn backlog(&mut self, rank: usize) -> Result<&mut VecDeque<Work>> {
         if self.peers[rank].is_none() {
-            self.call(rank)?;
+            self.call(rank, Instant::now())?;
         }
-        self.peer(rank).backlog.push_back(work);
+        Ok(&mut self.peer(rank).backlog)
+    }
+
+    pub(super) fn enqueue(&mut self, rank: usize, work: Work) -> Result<()> {
+        self.backlog(rank)?.push_back(work);
         self.flush(rank)
     }
 
@@ -189,7 +249,9 @@ impl Machine {
                 }
             }
         }
-        self.peer(rank).settle_debts()
+        let peer = self.peer(rank);
+        peer.is_tardy &= peer.holds_up_sends();
+        peer.settle_debts()
     }
 
     fn transfer(&mut self, rank: usize, handle: usize) -> Result<()> {
@@ -209,6 +271,7 @@ impl Machine {
             Counter::EagerLong
         } else if is_put {
             peer.frame(Kind::Announce, tag, Detail::new(handle, size))?;
+            peer.announced += 1;
             Counter::Put
         } else {
             peer.frame(Kind::Offer, tag, Detail::new(handle, 0).at(span.slice().remote()))?;

@@ -9,6 +9,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::Machine;
 use crate::Result;
+use crate::pmi::Launcher;
 
 /// An idle processor polls, then also yields its core, and then sleeps.
 const POLLING: Duration = Duration::from_micros(20);
@@ -131,17 +132,22 @@ impl Machine {
         self.advance_openings()
     }
 
-    /// Finishes our sends, and serves the others until they have finished theirs.
-    pub fn leave(&mut self) -> Result<()> {
-        self.wait_until(|machine| !machine.handles.any_busy())?;
-        let Some(launcher) = self.launcher.clone() else { return Ok(()) };
-        launcher.begin_leaving()?;
-        self.is_leaving = true;
-        if let Err(error) = self.wait_until(|machine| machine.may_leave)
-            && poll(&mut [PollFd::new(&*launcher, PollFlags::IN)], Some(&PARTING)) != Ok(1)
-        {
-            return Err(error);
+    /// Tells the launcher, if there is one. We [may leave](Self::may_leave) once all have.
+    pub fn begin_leaving(&mut self) -> Result<()> {
+        (self.is_leaving, self.may_leave) = (true, self.launcher.is_none());
+        self.launcher.as_deref().map_or(Ok(()), Launcher::begin_leaving)
+    }
+
+    /// `waited` may have failed only because a peer was let go before us.
+    pub fn leave(&mut self, waited: Result<()>) -> Result<()> {
+        match &self.launcher {
+            Some(launcher)
+                if waited.is_ok()
+                    || poll(&mut [PollFd::new(launcher, PollFlags::IN)], Some(&PARTING)) == Ok(1) =>
+            {
+                launcher.leave()
+            }
+            _ => waited,
         }
-        launcher.leave()
     }
 }

@@ -1,11 +1,12 @@
 /* scenes NAME: plays one scene, in which every processor asserts what it should see. */
 #include <converse.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 enum { KIB = 1 << 10, MIB = 1 << 20, HEADER = CmiMsgHeaderSizeBytes };
 
-static int me, count, received, counter, keeper;
+static int me, count, received, counter, keeper, checker;
 static char **arguments;
 static void *kept[256];
 
@@ -39,23 +40,141 @@ static void await(int messages)
 		CsdScheduler(1);
 }
 
+enum { MOST_SENDERS = 8, MOST_NUMBERS = 2000 };
+
+/* The first three words of a checked message are its number, its sender and its size. */
+static int checked_word(const int *words, int index)
+{
+	return (int)(((unsigned)words[0] * MOST_SENDERS + words[1]) * 0x9e3779b9u + index * 0x85ebca6bu);
+}
+
+static void *make_checked(int size, int number)
+{
+	void *message = make(checker, size, number);
+	int *words = contents(message);
+	words[1] = me, words[2] = size;
+	for (int index = 3; index < (size - HEADER) / 4; index++)
+		words[index] = checked_word(words, index);
+	return message;
+}
+
+static void check_message(void *message)
+{
+	static char seen[MOST_NUMBERS][MOST_SENDERS];
+	int *words = contents(message), size = CmiSize(message);
+	CmiAssert((unsigned)words[0] < MOST_NUMBERS && words[1] >= 0 && words[1] < count && words[2] == size);
+	CmiAssert(!seen[words[0]][words[1]]++);
+	for (int index = 3; index < (size - HEADER) / 4; index++)
+		CmiAssert(words[index] == checked_word(words, index));
+	count_message(message);
+}
+
+/* Files let a processor wait for another without calling Converse. */
+static void raise_flag(const char *name)
+{
+	CmiAssert(fclose(fopen(name, "w")) == 0);
+}
+
+static void await_flag(const char *name)
+{
+	for (double start = CmiWallTimer(); unlink(name); usleep(1000))
+		CmiAssert(CmiWallTimer() < start + 30);
+}
+
 /* Everyone sends to everyone before anyone handles anything, so the calls that open connections cross too. */
 static void flood(void)
 {
-	static const int sizes[] = {24, 600, 3 * KIB, 20 * KIB, 24, 40};
+	static const int sizes[] = {28, 600, 3 * KIB, 20 * KIB, 32, 40};
 	enum { EACH = 1200 };
 	for (int i = 0; i < EACH; i++)
 		for (int step = 1; step < count; step++) {
 			int size = i % 400 ? sizes[i % 6] : 2 * MIB, to = (me + step) % count;
-			void *message = make(counter, size, i);
+			void *message = make_checked(size, i);
 			if (i % 5) {
 				CmiSyncSendAndFree(to, size, message);
 			} else {
 				CmiSyncSend(to, size, message);
-				CmiFree(message);
+				CmiFree(memset(message, 0xff, size));
 			}
 		}
 	await(EACH * (count - 1));
+}
+
+/* Every tree is full at once, and each processor is in the middle of one. */
+static void broadcast_flood(void)
+{
+	enum { EACH = 600 };
+	for (int i = 0; i < EACH; i++) {
+		int size = i % 20 ? 32 + i * 4 : 20 * KIB;
+		CmiSyncBroadcastAllAndFree(size, make_checked(size, i));
+	}
+	await(EACH * count);
+}
+
+/* Processor 0 only ever sends. */
+static void producer(void)
+{
+	enum { BURST = 100, TRICKLE = 150 };
+	if (me == 1) {
+		await(BURST);
+		raise_flag("burst");
+		await_flag("queued");
+		await(2 * BURST);
+		raise_flag("caught-up");
+		return;
+	}
+	double start = CmiWallTimer();
+	for (int i = 0; i < BURST; i++) {
+		int size = i % 9 ? 32 : 20 * KIB;
+		CmiSyncSendAndFree(1, size, make_checked(size, i));
+	}
+	/* The sends have left, unless this machine was so busy that one ran out of patience. */
+	if (CmiWallTimer() - start >= 0.1)
+		while (!CmiAllAsyncMsgsSent())
+			;
+	await_flag("burst");
+
+	/* A busy receiver does not hold the sender up, and later sends move what was queued for it. */
+	for (int i = BURST; i < 2 * BURST; i++)
+		CmiSyncSendAndFree(1, 32, make_checked(32, i));
+	raise_flag("queued");
+	for (int i = 0; unlink("caught-up"); i++, usleep(1000 * i)) {
+		CmiAssert(i < TRICKLE);
+		CmiSyncSendAndFree(1, 32, make(counter, 32, 0));
+	}
+}
+
+/* A first message waits for a receiver that is away for longer than any link waits for an answer. */
+static void absence(void)
+{
+	if (me == 1)
+		sleep(62);
+	else
+		CmiSyncSendAndFree(1, 32, make_checked(32, 0));
+	await(me == 1 ? count - 1 : 1);
+	if (me == 1)
+		CmiSyncBroadcastAndFree(32, make_checked(32, 0));
+}
+
+static void meet(const char *flag)
+{
+	if (me == 1)
+		raise_flag(flag);
+	if (me == 2)
+		await_flag(flag);
+}
+
+/* Processor 2 leaves a barrier with much still queued for it, and takes no more until the sender has left too. */
+static void backlog(void)
+{
+	enum { MESSAGES = 20000, SIZE = 2 * KIB };
+	void *message = make(counter, SIZE, 0);
+	for (int i = 0; me == 1 && i < MESSAGES; i++)
+		CmiReleaseCommHandle(CmiAsyncSend(2, SIZE, message));
+	meet("queued");
+	CmiBarrier();
+	meet("left");
+	await(me == 2 ? MESSAGES : 0);
 }
 
 static void dawdle(void *message)
@@ -72,6 +191,18 @@ static void bounded(void)
 	for (int i = 0; me == 0 && i < MESSAGES; i++)
 		CmiSyncSendAndFree(1, SIZE, make(handler, SIZE, i));
 	await(me == 1 ? MESSAGES : 0);
+	CmiAssert(CmiGetCounter(CMI_COUNTER_REGISTERED_BYTES) < 64 * MIB);
+}
+
+/* The last processor is slow, and the one that passes 200 MB of broadcasts on to it holds only a part. */
+static void relay(void)
+{
+	enum { MESSAGES = 2000, SIZE = 100 * KIB };
+	for (int i = 0; me == 0 && i < MESSAGES; i++)
+		CmiSyncBroadcastAndFree(SIZE, make(counter, SIZE, i));
+	if (me == count - 1)
+		sleep(1);
+	await(me == 0 ? 0 : MESSAGES);
 	CmiAssert(CmiGetCounter(CMI_COUNTER_REGISTERED_BYTES) < 64 * MIB);
 }
 
@@ -149,6 +280,21 @@ static void reductions(void)
 		CmiSyncBroadcastAndFree(HEADER + 4, make(counter, HEADER + 4, 0));
 	}
 	await(1);
+}
+
+/* Only processor 0 schedules. The others go from a reduction straight into a barrier, and then to the exit. */
+static void unscheduled(void)
+{
+	for (int round = 0; round < 2; round++) {
+		/* So that the last contribution comes after its parent has gone on. */
+		if (me == count - 1)
+			usleep(50000);
+		CmiReduce(make(keeper, 32, me + round), 32, add);
+		await(me == 0 ? round + 1 : 0);
+		CmiAssert(me != 0 || *contents(kept[round]) == count * (count - 1) / 2 + count * round);
+		if (round == 0)
+			CmiBarrier();
+	}
 }
 
 static void note(void *letter)
@@ -243,6 +389,17 @@ static void mistake(void)
 			CmiSyncBroadcast(5, message);
 		if (!strcmp(which, "long"))
 			CmiSyncSendAndFree(1, 65, message);
+		if (!strcmp(which, "long-sync"))
+			CmiSyncSend(1, 66, message);
+		if (!strcmp(which, "long-async"))
+			CmiAsyncBroadcast(MIB, message);
+		if (!strcmp(which, "long-foreign")) {
+			char *pages = mmap(NULL, 2 * MIB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+			munmap(pages + MIB, MIB);
+			CmiSyncSend(1, MIB, pages + 1);
+		}
+		if (!strcmp(which, "freed"))
+			CmiFree(message), CmiSyncSend(1, 64, message);
 		if (!strcmp(which, "allocation"))
 			CmiAlloc(-9);
 		if (!strcmp(which, "stack"))
@@ -262,13 +419,17 @@ int main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		void (*play)(void);
-	} scenes[] = {{"flood", flood},		{"bounded", bounded},	    {"promotion", promotion}, {"memory", memory},
-		      {"reductions", reductions}, {"scheduler", scheduler}, {"first-use", first_use}, {"clusters", clusters},
-		      {"death", death},		{"mistake", mistake}};
+	} scenes[] = {
+		{"flood", flood}, {"broadcast-flood", broadcast_flood}, {"producer", producer}, {"absence", absence},
+		{"backlog", backlog}, {"bounded", bounded}, {"relay", relay}, {"promotion", promotion}, {"memory", memory},
+		{"reductions", reductions}, {"unscheduled", unscheduled}, {"scheduler", scheduler}, {"first-use", first_use},
+		{"clusters", clusters}, {"death", death}, {"mistake", mistake},
+	};
 
 	ConverseInit(argc, argv, NULL, 1, 1);
 	me = CmiMyPe(), count = CmiNumPes(), arguments = argv;
 	counter = CmiRegisterHandler(count_message), keeper = CmiRegisterHandler(keep_message);
+	checker = CmiRegisterHandler(check_message);
 	for (size_t i = 0; i < sizeof scenes / sizeof *scenes; i++)
 		if (argv[1] && !strcmp(argv[1], scenes[i].name)) {
 			scenes[i].play();
