@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 #[derive(Clone, Copy, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
 #[repr(u8)]
 pub(crate) enum Kind {
-    /// A whole message follows. A [`Detail`] follows each other kind.
+    /// The frame has a whole message. That of each other kind has a [`Detail`].
     Message,
     /// Returns the stream's credits, and alone needs none.
     Credit,
@@ -75,7 +75,8 @@ impl Tag {
     }
 }
 
-/// It is apart from the message, so the layer never writes to a buffer that it sends.
+/// The end of a frame. It is apart from the message, so the layer never writes to a buffer that it sends.
+/// In front, it would shift the message by a few bytes, and such copies are several times slower on AMD's cores.
 #[derive(Clone, Copy, TryFromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(crate) struct Envelope {

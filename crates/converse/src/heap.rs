@@ -153,20 +153,29 @@ impl Heap {
     }
 
     /// Its bytes are whatever was there before.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(self: &Rc<Self>, size: usize) -> Result<Message> {
-        if size > LARGEST_MESSAGE {
-            return Err(format!("a message of {size} bytes is past the limit of {LARGEST_MESSAGE}").into());
-        }
-        let (bytes, stock) = (size + PREFIX_BYTES, &mut *self.stock.borrow_mut());
-        let class = bytes.max(SMALLEST_BLOCK).next_power_of_two().ilog2() as usize;
-        let ((region, offset), home) = match stock.free.get_mut(class).map(Vec::pop) {
-            Some(Some(block)) => (block, Home::Class(class as u8)),
-            Some(None) => (stock.cut(&self.domain, 1 << class)?, Home::Class(class as u8)),
-            None => (stock.whole_region(&self.domain, bytes)?, Home::Region),
+        let class =
+            usize::BITS - (size.saturating_add(PREFIX_BYTES - 1) | (SMALLEST_BLOCK - 1)).leading_zeros();
+        let pooled = self.stock.borrow_mut().free.get_mut(class as usize).and_then(Vec::pop);
+        let ((region, offset), home) = match pooled {
+            Some(block) => (block, Home::Class(class as u8)),
+            None => self.find_block(size, class)?,
         };
         // SAFETY: the block is free, and its region is in `regions` and not in `cached`.
         Ok(unsafe { self.settle(&*region, offset + PREFIX_BYTES, size, home) })
+    }
+
+    #[inline(never)]
+    fn find_block(&self, size: usize, class: u32) -> Result<(Block, Home)> {
+        let stock = &mut *self.stock.borrow_mut();
+        if size > LARGEST_MESSAGE {
+            Err(format!("a message of {size} bytes is past the limit of {LARGEST_MESSAGE}").into())
+        } else if (class as usize) < CLASSES {
+            Ok((stock.cut(&self.domain, 1 << class)?, Home::Class(class as u8)))
+        } else {
+            Ok((stock.whole_region(&self.domain, size + PREFIX_BYTES)?, Home::Region))
+        }
     }
 
     pub fn copy_of(self: &Rc<Self>, bytes: &[u8]) -> Result<Message> {
@@ -185,6 +194,7 @@ impl Heap {
     /// # Safety
     /// The region is from [`reserve`](Self::reserve). Nothing else uses the bytes, or the prefix before them, until
     /// the loan is [returned](Self::take_returned).
+    #[inline(always)]
     pub unsafe fn lend(self: &Rc<Self>, region: &Region, offset: usize, size: usize, loan: Loan) -> Message {
         // SAFETY: by the caller's promise.
         unsafe { self.settle(region, offset, size, Home::Lent(loan)) }
@@ -192,7 +202,7 @@ impl Heap {
 
     /// # Safety
     /// The bytes and their prefix are the new message's alone, and the region stays in `regions` meanwhile.
-    #[inline]
+    #[inline(always)]
     unsafe fn settle(self: &Rc<Self>, region: &Region, offset: usize, size: usize, home: Home) -> Message {
         let place = region.slice(offset - PREFIX_BYTES..offset + size).as_ptr().cast::<Prefix>();
         assert!(place.is_aligned());
@@ -273,7 +283,7 @@ impl Message {
     ///
     /// # Safety
     /// `start` is such a reference, or at least has readable bytes before it that do not look like a prefix.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn from_raw(heap: &Rc<Heap>, start: *mut u8) -> Result<Self> {
         // SAFETY: by the caller's promise.
         match NonNull::new(start).and_then(|start| Some((start, unsafe { Prefix::peek(start.as_ptr()) }?))) {

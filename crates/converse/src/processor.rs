@@ -12,7 +12,7 @@ use crate::frame::{Purpose, Tag};
 use crate::heap::{HEADER_BYTES, Heap};
 use crate::machine::{Idleness, Machine, To};
 use crate::reductions::{Merge, Reductions};
-use crate::{Counter, Message, Result};
+use crate::{Counter, Error, Message, Result};
 
 type Function = Rc<dyn Fn(&Processor, Message) -> Result<()>>;
 type Hook = (Condition, Rc<dyn Fn()>);
@@ -145,7 +145,7 @@ impl Processor {
         self.machine().persist(rank, bytes.saturating_add(HEADER_BYTES))
     }
 
-    /// Waits until every processor has called this.
+    /// Waits until every processor has called this. It merges reductions meanwhile, but runs no handler.
     pub fn barrier(&self) -> Result<()> {
         self.machine().enter_barrier()?;
         self.merge_until(Machine::have_all_entered)?;
@@ -240,8 +240,13 @@ impl Processor {
     }
 
     /// Tells whether there were hooks for it.
-    #[inline]
+    #[inline(always)]
     fn raise(&self, condition: Condition) -> bool {
+        !self.hooks.borrow().is_empty() && self.call_hooks(condition)
+    }
+
+    #[inline(never)]
+    fn call_hooks(&self, condition: Condition) -> bool {
         let (count, mut has_called) = (self.hooks.borrow().len(), false);
         for index in 0..count {
             let (wanted, hook) = self.hooks.borrow()[index].clone();
@@ -275,14 +280,21 @@ impl Processor {
     }
 
     /// Gives nothing if the scheduler is stopped meanwhile.
+    #[inline(always)]
     fn wait_for_next(&self) -> Result<Option<Message>> {
         self.raise(Condition::BeginsIdling);
         let (mut idleness, mut is_watched) = (Idleness::default(), true);
         let message = loop {
             match self.next(false)? {
-                None if !self.is_stopping.get() => self.machine().idle(&mut idleness, is_watched)?,
+                None if !self.is_stopping.get() => {}
                 message => break message,
             }
+            let mut machine = self.machine();
+            if let Some(message) = machine.watch_slots()? {
+                break Some(message);
+            }
+            machine.idle(&mut idleness, is_watched)?;
+            drop(machine);
             is_watched = self.raise(Condition::StillIdles);
         };
         self.raise(Condition::Resumes);
@@ -305,16 +317,20 @@ impl Processor {
         Ok(most)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn handle(&self, message: Message) -> Result<()> {
         let (Handler(number), handlers) = (message.handler(), self.handlers.borrow());
         let Some(function) = handlers.get((number as usize).wrapping_sub(1)).cloned() else {
-            let (size, count) = (message.size(), handlers.len());
-            return Err(format!("a message of {size} bytes names handler {number}, which is not one of the {count} that are registered").into());
+            return Err(no_such_handler(message.size(), number, handlers.len()));
         };
         drop(handlers);
         function(self, message)
     }
+}
+
+#[cold]
+fn no_such_handler(size: usize, number: i32, count: usize) -> Error {
+    format!("a message of {size} bytes names handler {number}, which is not one of the {count} that are registered").into()
 }
 
 impl fmt::Debug for Processor {

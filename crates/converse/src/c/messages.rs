@@ -6,27 +6,26 @@ use std::{io, ptr, slice};
 use super::{call, rank};
 use crate::heap::{HEADER_BYTES, too_long};
 use crate::machine::To;
-use crate::{Message, Processor, Result};
+use crate::{Error, Message, Processor, Result};
 
 const LOOKED_UP_BYTES: usize = 64 << 10;
 
 /// One more than a handle's index, as a pointer. Null stands for a send that is done.
 type CommHandle = *mut ();
 
-#[inline]
+#[inline(always)]
 pub(super) fn checked_size(size: c_int) -> Result<usize> {
-    match usize::try_from(size) {
-        Ok(size) if size >= HEADER_BYTES => Ok(size),
-        _ => {
-            Err(format!("the size is {size}, but a message has at least its header of {HEADER_BYTES} bytes")
-                .into())
-        }
-    }
+    usize::try_from(size).ok().filter(|&size| size >= HEADER_BYTES).ok_or_else(|| too_short(size))
+}
+
+#[cold]
+fn too_short(size: c_int) -> Error {
+    format!("the size is {size}, but a message has at least its header of {HEADER_BYTES} bytes").into()
 }
 
 /// # Safety
 /// `message` is from `CmiAlloc` or a handler, and the caller gives its reference up.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn owned(processor: &Processor, message: *mut u8, size: c_int) -> Result<Message> {
     // SAFETY: by the caller's promise.
     unsafe { Message::from_raw(&processor.heap, message) }?.shortened(checked_size(size)?)

@@ -9,9 +9,9 @@ use zerocopy::IntoBytes;
 use super::Machine;
 use super::peer::{Body, Peer, Work};
 use super::receiving::garbled;
-use crate::Result;
 use crate::frame::{Detail, Footer, Kind};
 use crate::heap::{ALIGNMENT, HEADER_BYTES, LARGEST_MESSAGE, Loan, PREFIX_BYTES};
+use crate::{Message, Result};
 
 /// How many messages earn a sender eager memory, unless the host is crowded.
 const THRESHOLD: usize = 16;
@@ -86,19 +86,38 @@ impl Outbound {
     }
 }
 
-struct Ring {
+/// A peer's ring of slots here, and where its next message will land.
+pub(super) struct Ring {
+    rank: usize,
     region: Rc<Region>,
+    slots: usize,
     stride: usize,
     next: Cursor,
-    /// Slots are returned in order, from this one on.
-    oldest: Cursor,
-    is_freed: Vec<bool>,
+}
+
+impl Ring {
+    #[inline(always)]
+    fn end(&self) -> usize {
+        (self.next.index + 1) * self.stride
+    }
+
+    #[inline(always)]
+    fn footer(&self) -> Footer {
+        zerocopy::transmute!(self.region.word(self.end() - size_of::<Footer>()).load(Acquire))
+    }
+
+    #[inline(always)]
+    pub fn has_message(&self) -> bool {
+        self.footer().sentinel == self.next.sentinel()
+    }
 }
 
 /// What we have set aside for a peer.
 #[derive(Default)]
 pub(super) struct Inbound {
-    ring: Option<Ring>,
+    /// For each slot, if it has any. They are returned in order, from the oldest on.
+    is_freed: Vec<bool>,
+    oldest: Cursor,
     owed_slots: usize,
     /// Each with whether it is the sender's to fill.
     buffers: Vec<(Rc<Region>, bool)>,
@@ -115,22 +134,21 @@ impl Inbound {
 
     #[inline]
     pub fn owes_much(&self) -> bool {
-        self.ring.as_ref().is_some_and(|ring| self.owed_slots * 4 >= ring.is_freed.len() * 3)
+        self.owed_slots > 0 && self.owed_slots * 4 >= self.is_freed.len() * 3
     }
 
     #[inline]
     fn free_slot(&mut self, index: usize) {
-        let Some(Ring { oldest, is_freed, .. }) = &mut self.ring else { return };
-        is_freed[index] = true;
-        while std::mem::take(&mut is_freed[oldest.index]) {
-            oldest.advance(is_freed.len());
+        self.is_freed[index] = true;
+        while std::mem::take(&mut self.is_freed[self.oldest.index]) {
+            self.oldest.advance(self.is_freed.len());
             self.owed_slots += 1;
         }
     }
 }
 
 impl Peer {
-    #[inline]
+    #[inline(always)]
     pub fn fill_slot(&mut self, body: Body<'_>) -> Result<()> {
         let Outbound { ring, slots, stride, next, .. } = self.outbound;
         let end = (next.index + 1) * stride;
@@ -148,38 +166,42 @@ impl Machine {
     #[inline]
     pub(super) fn poll_slots(&mut self) -> Result<bool> {
         let before = self.inbox.len();
-        for &rank in &self.polled {
-            let Some(peer) = &mut self.peers[rank] else { continue };
-            let Some(ring) = &mut peer.inbound.ring else { continue };
-            let (index, end) = (ring.next.index, (ring.next.index + 1) * ring.stride);
-            let footer: Footer =
-                zerocopy::transmute!(ring.region.word(end - size_of::<Footer>()).load(Acquire));
-            if footer.sentinel != ring.next.sentinel() {
-                continue;
+        for place in 0..self.rings.len() {
+            if self.rings[place].has_message() {
+                let message = self.take_slot(place)?;
+                self.inbox.push_back(message);
             }
-            // The load that first sees the sentinel may have read the rest of its word too early.
-            let footer: Footer =
-                zerocopy::transmute!(ring.region.word(end - size_of::<Footer>()).load(Acquire));
-            let size = footer.size.get() as usize;
-            if size < HEADER_BYTES || PREFIX_BYTES + framed(size) > ring.stride {
-                return Err(garbled(rank));
-            }
-            ring.next.advance(ring.is_freed.len());
-            let message = if size <= COPIED_OUT {
-                let mut message = self.heap.allocate(size)?;
-                ring.region.read_at(end - framed(size), message.bytes_mut());
-                peer.inbound.free_slot(index);
-                message
-            } else {
-                let loan = Loan { peer: rank as u32, index: index as u16, is_slot: true };
-                // SAFETY: the sender fills the slot again only once it has been returned.
-                unsafe { self.heap.lend(&ring.region, end - framed(size), size, loan) }
-            };
-            peer.outbound.regain(footer.slots);
-            peer.settle_debts()?;
-            self.inbox.push_back(message);
         }
         Ok(self.inbox.len() > before)
+    }
+
+    /// The ring at `place` [has a message](Ring::has_message).
+    #[inline(always)]
+    pub(super) fn take_slot(&mut self, place: usize) -> Result<Message> {
+        let ring = &mut self.rings[place];
+        // The load that first saw the sentinel may have read the rest of its word too early.
+        let (footer, rank, index, end) = (ring.footer(), ring.rank, ring.next.index, ring.end());
+        let (size, peer) = (footer.size.get() as usize, self.peers[rank].as_mut());
+        let Some(peer) = peer.filter(|_| size >= HEADER_BYTES && PREFIX_BYTES + framed(size) <= ring.stride)
+        else {
+            return Err(garbled(rank));
+        };
+        ring.next.advance(ring.slots);
+        let message = if size <= COPIED_OUT {
+            let mut message = self.heap.allocate(size)?;
+            ring.region.read_at(end - framed(size), message.bytes_mut());
+            peer.inbound.free_slot(index);
+            message
+        } else {
+            let loan = Loan { peer: rank as u32, index: index as u16, is_slot: true };
+            // SAFETY: the sender fills the slot again only once it has been returned.
+            unsafe { self.heap.lend(&ring.region, end - framed(size), size, loan) }
+        };
+        peer.outbound.regain(footer.slots);
+        if peer.inbound.owes_much() {
+            peer.settle_debts()?;
+        }
+        Ok(message)
     }
 
     pub(super) fn take_filled(&mut self, rank: usize, index: usize, size: usize) -> Result<()> {
@@ -255,17 +277,16 @@ impl Machine {
     }
 
     fn grant_slots(&mut self, rank: usize) -> Result<()> {
-        if self.peer(rank).inbound.ring.is_some() || self.polled.len() >= self.settings.most_polled_peers {
+        if !self.peer(rank).inbound.is_freed.is_empty() || self.rings.len() >= self.settings.most_polled_peers
+        {
             return Ok(());
         }
         let (slots, boundary) = (self.settings.slots, self.settings.slot_boundary);
         let stride = (PREFIX_BYTES + framed(boundary)).next_multiple_of(CACHE_LINE);
         let region = self.heap.reserve(slots * stride)?;
         let detail = Detail::new(slots, boundary).at(region.remote());
-        let (next, oldest) = Default::default();
-        self.peer(rank).inbound.ring =
-            Some(Ring { region, stride, next, oldest, is_freed: vec![false; slots] });
-        self.polled.push(rank);
+        self.peer(rank).inbound.is_freed = vec![false; slots];
+        self.rings.push(Ring { rank, region, slots, stride, next: Cursor::default() });
         self.enqueue(rank, Work::Frame(Kind::Slots, detail))
     }
 

@@ -17,6 +17,7 @@ use rustix::time::Timespec;
 
 use self::collective::Collective;
 use self::connecting::Opening;
+use self::eager::Ring;
 use self::peer::Peer;
 use self::relaying::Relay;
 pub(crate) use self::sending::To;
@@ -63,8 +64,8 @@ pub(crate) struct Machine {
     /// By rank, from the first use on.
     peers: Vec<Option<Box<Peer>>>,
     openings: Vec<Opening>,
-    /// The peers that have slots here.
-    polled: Vec<usize>,
+    /// Of the peers that have slots here.
+    rings: Vec<Ring>,
     handles: Handles,
     collective: Collective,
     /// By root.
@@ -102,7 +103,8 @@ impl Machine {
         let mut machine = Self {
             peers: roster.cards.iter().map(|_| None).collect(),
             openings: Vec::new(),
-            polled: Vec::new(),
+            rings: Vec::new(),
+
             handles: Handles::default(),
             collective: Collective::default(),
             relays: HashMap::new(),
@@ -132,6 +134,7 @@ impl Machine {
         Ok(machine)
     }
 
+    #[inline]
     pub fn check_rank(&self, rank: usize) -> Result<usize> {
         if rank >= self.peers.len() {
             return Err(no_such_processor(rank, self.peers.len()));
@@ -149,7 +152,7 @@ impl Machine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn count(&mut self, to: usize, tag: Tag, protocol: Counter) {
         if tag.is_of_program() {
             self.counts[protocol as usize] += 1;
@@ -168,6 +171,7 @@ impl Machine {
     }
 }
 
+#[cold]
 pub(crate) fn no_such_processor(rank: impl std::fmt::Display, count: usize) -> crate::Error {
     format!("there is no processor {rank}; the job has processors 0 to {}", count - 1).into()
 }

@@ -83,7 +83,7 @@ pub(super) fn identify(id: u64) -> (usize, Option<usize>) {
     ((id >> 8) as usize, Some(id as u8 as usize).filter(|&index| index < RECEIVES))
 }
 
-#[inline]
+#[inline(always)]
 fn join(whole: &mut [u8], first: &[u8], last: &[u8]) {
     let size = whole.len();
     whole[..first.len()].copy_from_slice(first);
@@ -177,13 +177,13 @@ impl Peer {
         let (envelope, id) = (envelope.as_bytes(), self.id(RECEIVES));
         match body {
             Body::Copied(bytes) => {
-                let staged = self.stage(envelope, bytes, envelope.len() + bytes.len())?;
+                let staged = self.stage(bytes, envelope, envelope.len() + bytes.len())?;
                 self.pair.send(staged.slice()).post(id)?;
                 self.posted.push_back((Some(staged), Sequel::Nothing));
             }
             Body::Registered { span, handle } => {
                 let staged = self.heap.copy_of(envelope)?;
-                self.pair.send(&[staged.slice(), span.slice()]).post(id)?;
+                self.pair.send(&[span.slice(), staged.slice()]).post(id)?;
                 self.posted.push_back((Some(staged), Sequel::Release { handle }));
             }
         }
@@ -191,7 +191,7 @@ impl Peer {
     }
 
     /// Fills `to` with `body` at its start and `footer` at its end.
-    #[inline]
+    #[inline(always)]
     pub fn write_framed(&mut self, body: Body<'_>, footer: &[u8], to: RemoteBuffer) -> Result<()> {
         let id = self.id(RECEIVES);
         match body {

@@ -52,18 +52,18 @@ impl Machine {
     }
 
     fn receive(&mut self, rank: usize, index: usize, bytes: usize) -> Result<()> {
-        const START: usize = size_of::<Envelope>();
         if !self.peer(rank).is_open {
             self.hear_first_word(rank)?;
         }
-        let (mut head, mut detail) = ([0; START], Detail::default());
-        self.peer(rank).read_received(index, 0, &mut head);
-        let envelope = Envelope::try_read_from_bytes(&head).ok().filter(|_| bytes >= START);
-        let Envelope { kind, credits, slots, tag } = envelope.ok_or_else(|| garbled(rank))?;
-        let mut message = (kind == Kind::Message).then(|| self.heap.allocate(bytes - START)).transpose()?;
+        let (mut tail, mut detail) = ([0; size_of::<Envelope>()], Detail::default());
+        let size = bytes.checked_sub(tail.len()).ok_or_else(|| garbled(rank))?;
+        self.peer(rank).read_received(index, size, &mut tail);
+        let Envelope { kind, credits, slots, tag } =
+            Envelope::try_read_from_bytes(&tail).map_err(|_| garbled(rank))?;
+        let mut message = (kind == Kind::Message).then(|| self.heap.allocate(size)).transpose()?;
 
         let peer = self.peer(rank);
-        peer.read_received(index, START, message.as_mut().map_or(detail.as_mut_bytes(), Message::bytes_mut));
+        peer.read_received(index, 0, message.as_mut().map_or(detail.as_mut_bytes(), Message::bytes_mut));
         peer.post_receive(index)?;
         peer.owed_credits += usize::from(kind != Kind::Credit);
         peer.credits += usize::from(credits);

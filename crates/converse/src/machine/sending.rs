@@ -26,7 +26,7 @@ pub(crate) enum To {
 
 impl Machine {
     /// Sends a message and frees it.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, to: To, message: Message) -> Result<()> {
         if self.try_copying(to, message.bytes(), self.settings.small_boundary)? {
             return self.keep_moving();
@@ -34,6 +34,7 @@ impl Machine {
         self.send_by_handle(to, message)
     }
 
+    #[inline(never)]
     fn send_by_handle(&mut self, to: To, message: Message) -> Result<()> {
         match to {
             To::One(rank) if rank == self.rank => {
@@ -194,7 +195,7 @@ impl Machine {
     }
 
     /// The way without a handle, for a message that is short enough and can leave at once.
-    #[inline]
+    #[inline(always)]
     fn try_copying(&mut self, to: To, bytes: &[u8], below: usize) -> Result<bool> {
         let To::One(rank) = to else { return Ok(false) };
         self.check_rank(rank)?;
@@ -207,7 +208,7 @@ impl Machine {
         Ok(false)
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_short(&mut self, rank: usize, tag: Tag, body: Body<'_>) -> Result<()> {
         let peer = self.peer(rank);
         let protocol = if tag.purpose == Purpose::Plain && peer.outbound.has_slot_for(body.len()) {

@@ -8,8 +8,9 @@ use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::Machine;
-use crate::Result;
+use super::eager::Ring;
 use crate::pmi::Launcher;
+use crate::{Message, Result};
 
 /// An idle processor polls, then also yields its core, and then sleeps.
 const POLLING: Duration = Duration::from_micros(20);
@@ -54,23 +55,23 @@ impl Machine {
         Ok(has_taken || has_completed)
     }
 
-    /// A poll of the queue takes many times as long as a look at a slot, and would delay what lands meanwhile.
-    #[inline]
-    fn watch_slots(&mut self) -> Result<bool> {
-        for _ in 0..LOOKS_AT_SLOTS.checked_div(self.polled.len()).unwrap_or(0) {
-            if self.poll_slots()? {
-                return Ok(true);
+    /// Spins on the slots for a moment. A poll of the queue takes many times as long as a look at one, and would
+    /// delay what lands meanwhile.
+    #[inline(always)]
+    pub fn watch_slots(&mut self) -> Result<Option<Message>> {
+        for _ in 0..LOOKS_AT_SLOTS.checked_div(self.rings.len()).unwrap_or(0) {
+            if let Some(place) = self.rings.iter().position(Ring::has_message) {
+                return self.take_slot(place).map(Some);
             }
             std::hint::spin_loop();
         }
-        Ok(false)
+        Ok(None)
     }
 
     /// One step of waiting. With `naps`, it returns within a millisecond.
-    #[inline]
     pub fn idle(&mut self, idleness: &mut Idleness, naps: bool) -> Result<()> {
         idleness.polls = idleness.polls.wrapping_add(1);
-        if self.watch_slots()? || self.progress()? {
+        if self.progress()? {
             *idleness = Idleness::default();
         } else if idleness.polls.is_multiple_of(POLLS_PER_LOOK_AT_CLOCK) {
             self.give_way(idleness, naps)?;
@@ -93,7 +94,7 @@ impl Machine {
             *idleness = Idleness::default();
             return Ok(());
         }
-        self.attend(if naps || !self.polled.is_empty() { NAP.min(idle_for) } else { SLEEP })
+        self.attend(if naps || !self.rings.is_empty() { NAP.min(idle_for) } else { SLEEP })
     }
 
     #[inline]
