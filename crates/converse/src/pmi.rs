@@ -80,7 +80,7 @@ impl Launcher {
         Ok(Some(launcher))
     }
 
-    fn on(socket: OwnedFd) -> Result<Self> {
+    pub(crate) fn on(socket: OwnedFd) -> Result<Self> {
         let socket = File::from(socket);
         let replies = RefCell::new(BufReader::new(socket.try_clone().map_err(lost)?));
         Ok(Self { socket, replies, store: String::new(), rank: 0, size: 0 })
