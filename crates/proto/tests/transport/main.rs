@@ -11,9 +11,11 @@ use ghostnic_wire::roce::{Kind, Nak, Service};
 
 use self::pair::*;
 
-const CARRYING: [Kind; 5] =
-    [Kind::Send, Kind::SendWithImmediate, Kind::SendWithInvalidate, Kind::Write, Kind::WriteWithImmediate];
-const ANSWERED: [Kind; 5] = [Kind::Read, Kind::Read, Kind::CompareSwap, Kind::FetchAdd, Kind::AtomicWrite];
+impl Dice for Rng {
+    fn roll(&mut self, sides: u32) -> u32 {
+        self.u32(..sides)
+    }
+}
 
 fn request(kind: Kind, length: u32) -> Request {
     Request { kind: Some(kind), length, ..Request::default() }
@@ -40,27 +42,6 @@ fn harm(random: &mut Rng) -> Harm {
     Harm { loss: chance(), duplication: chance(), lateness: chance(), not_ready: chance(), buffer: None }
 }
 
-/// What the responder carries out and what each request fetches, with a perfect network.
-fn model(requests: &[Request]) -> (Vec<Message>, Vec<Vec<u8>>) {
-    let (mut executed, mut fetched) = (Vec::new(), Vec::new());
-    for (request, index) in requests.iter().zip(0..) {
-        let data = bytes(index, request.length);
-        fetched.push(match request.kind {
-            None => Vec::new(),
-            Some(Kind::Read) => data,
-            Some(kind) if kind.is_atomic() => {
-                executed.push((kind, Vec::new()));
-                (executed.len() as u64 - 1).to_ne_bytes().into()
-            }
-            Some(kind) => {
-                executed.push((kind, data));
-                Vec::new()
-            }
-        });
-    }
-    (executed, fetched)
-}
-
 /// With this timeout, only a responder that has stopped spends the retries.
 const PATIENT: Terms = Terms { timeout: 20, ..RELIABLE };
 
@@ -69,7 +50,7 @@ fn each_message_is_carried_out_once_and_in_order() {
     for seed in 0..300 {
         let random = &mut Rng::with_seed(seed);
         let requests = requests(random, &[CARRYING, ANSWERED].concat());
-        let mut pair = Pair::new(seed, PATIENT, harm(random), &requests);
+        let mut pair = Pair::new(Rng::with_seed(seed), PATIENT, harm(random), &requests);
         assert_eq!(pair.run(), Ok(()), "seed {seed}");
         assert!((pair.executed, pair.queue.completed) == model(&requests), "seed {seed}");
     }
@@ -82,7 +63,7 @@ fn a_bad_request_fails_in_its_turn_and_nothing_follows_it() {
         let mut requests = requests(random, &[CARRYING, ANSWERED].concat());
         let (bad, has_fault, harm) = (random.usize(..requests.len()), random.bool(), harm(random));
         requests[bad] = Request { has_fault, key: BAD_KEY, ..request(Kind::Write, 3 * MTU) };
-        let mut pair = Pair::new(seed, PATIENT, harm, &requests);
+        let mut pair = Pair::new(Rng::with_seed(seed), PATIENT, harm, &requests);
         let (failure, (executed, fetched)) = (pair.run().unwrap_err(), model(&requests[..bad]));
         assert!(pair.executed == executed && fetched.starts_with(&pair.queue.completed), "seed {seed}");
         // A broken responder repeats neither its refusal nor its earlier answers.
@@ -98,7 +79,12 @@ fn an_unreliable_message_arrives_whole_or_not_at_all() {
     for seed in 0..200 {
         let random = &mut Rng::with_seed(seed);
         let (requests, harm) = (requests(random, &CARRYING), harm(random));
-        let mut pair = Pair::new(seed, Terms { service: Service::Unreliable, ..RELIABLE }, harm, &requests);
+        let mut pair = Pair::new(
+            Rng::with_seed(seed),
+            Terms { service: Service::Unreliable, ..RELIABLE },
+            harm,
+            &requests,
+        );
         assert_eq!((pair.run(), pair.queue.completed.len()), (Ok(()), requests.len()));
         let (sent, _) = model(&requests);
         assert!(pair.executed.iter().all(|message| sent.contains(message)), "seed {seed}");
@@ -113,7 +99,7 @@ fn an_unreliable_message_arrives_whole_or_not_at_all() {
 #[test]
 fn only_the_queue_pairs_own_timeout_spends_retries() {
     let mut pair = Pair::new(
-        0,
+        Rng::with_seed(0),
         Terms { retry_count: 2, ..RELIABLE },
         Harm { loss: 100, ..Harm::default() },
         &[request(Kind::Send, 8)],
@@ -123,7 +109,12 @@ fn only_the_queue_pairs_own_timeout_spends_retries() {
     assert!((2 * timeout..3 * timeout).contains(&pair.elapsed) && pair.queue.retries.len() > 2);
 
     let harm = Harm { loss: 5, ..Harm::default() };
-    let mut pair = Pair::new(0, Terms { retry_count: 0, ..RELIABLE }, harm, &[request(Kind::Write, 8); 1000]);
+    let mut pair = Pair::new(
+        Rng::with_seed(0),
+        Terms { retry_count: 0, ..RELIABLE },
+        harm,
+        &[request(Kind::Write, 8); 1000],
+    );
     assert_eq!(pair.run(), Ok(()));
     assert!(pair.queue.retries.len() > 20 && pair.elapsed < timeout);
 }
@@ -131,7 +122,12 @@ fn only_the_queue_pairs_own_timeout_spends_retries() {
 #[test]
 fn a_missing_receive_is_waited_for_as_often_as_allowed() {
     let harm = Harm { not_ready: 100, ..Harm::default() };
-    let mut pair = Pair::new(0, Terms { rnr_retry: 3, ..RELIABLE }, harm, &[request(Kind::Send, 9 * MTU)]);
+    let mut pair = Pair::new(
+        Rng::with_seed(0),
+        Terms { rnr_retry: 3, ..RELIABLE },
+        harm,
+        &[request(Kind::Send, 9 * MTU)],
+    );
     assert_eq!(pair.run(), Err(Failure::NotReady { timer: 3 }));
     assert_eq!(pair.queue.retries, [Retry::NotReady; 3]);
     assert!(pair.elapsed >= 3 * Duration::from_micros(30));
@@ -142,7 +138,12 @@ fn a_fast_sender_does_not_collapse_on_a_full_buffer() {
     const PACKETS: u32 = 16_000;
     for buffer in [24, 48, 100] {
         let harm = Harm { buffer: Some(buffer), ..Harm::default() };
-        let mut pair = Pair::new(0, RELIABLE, harm, &[request(Kind::Write, 16 * MTU); PACKETS as usize / 16]);
+        let mut pair = Pair::new(
+            Rng::with_seed(0),
+            RELIABLE,
+            harm,
+            &[request(Kind::Write, 16 * MTU); PACKETS as usize / 16],
+        );
         assert_eq!(pair.run(), Ok(()));
         assert!(pair.elapsed < Duration::from_micros(PACKETS.into()) * 3 / 2, "{buffer}: {:?}", pair.elapsed);
     }

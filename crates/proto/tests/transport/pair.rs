@@ -1,14 +1,14 @@
 //! A requester and a responder, joined by a network that does harm, on a clock that jumps.
+//! The `transport` fuzz target uses it too.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use fastrand::Rng;
 use ghostnic_proto::transport::*;
 use ghostnic_wire::Psn;
 use ghostnic_wire::roce::{Header, Kind, Nak, Service, Syndrome};
 
-pub const MTU: u32 = 256;
+pub const MTU: u32 = 16;
 pub const READS: u8 = 4;
 /// Names nothing at the responder.
 pub const BAD_KEY: u32 = 1;
@@ -20,6 +20,17 @@ pub const RELIABLE: Terms = Terms {
     rnr_retry: 7,
     outgoing_reads: READS,
 };
+
+pub const CARRYING: [Kind; 5] =
+    [Kind::Send, Kind::SendWithImmediate, Kind::SendWithInvalidate, Kind::Write, Kind::WriteWithImmediate];
+pub const ANSWERED: [Kind; 5] =
+    [Kind::Read, Kind::Read, Kind::CompareSwap, Kind::FetchAdd, Kind::AtomicWrite];
+
+/// What decides the network's doings.
+pub trait Dice {
+    /// A number below `sides`. The highest does no harm.
+    fn roll(&mut self, sides: u32) -> u32;
+}
 
 /// The byte at `offset` of what the request with this index sends or reads.
 pub fn byte(index: u64, offset: u32) -> u8 {
@@ -42,15 +53,43 @@ pub struct Request {
 pub type Message = (Kind, Vec<u8>);
 type Packet = (Header, Vec<u8>);
 
+/// What the responder carries out and what each request fetches, with a perfect network.
+pub fn model(requests: &[Request]) -> (Vec<Message>, Vec<Vec<u8>>) {
+    let (mut executed, mut fetched) = (Vec::new(), Vec::new());
+    for (request, index) in requests.iter().zip(0..) {
+        let data = bytes(index, request.length);
+        fetched.push(match request.kind {
+            None => Vec::new(),
+            Some(Kind::Read) => data,
+            Some(kind) if kind.is_atomic() => {
+                executed.push((kind, Vec::new()));
+                (executed.len() as u64 - 1).to_ne_bytes().into()
+            }
+            Some(kind) => {
+                executed.push((kind, data));
+                Vec::new()
+            }
+        });
+    }
+    (executed, fetched)
+}
+
 pub struct Queue {
     terms: Terms,
     requests: Vec<Request>,
-    posted: usize,
+    pub posted: usize,
     /// What each completed request fetched.
     pub completed: Vec<Vec<u8>>,
     fetched: Vec<u8>,
-    outgoing: Vec<Packet>,
+    pub outgoing: Vec<Packet>,
     pub retries: Vec<Retry>,
+}
+
+impl Queue {
+    pub fn new(terms: Terms, requests: &[Request]) -> Self {
+        let (completed, fetched, outgoing, retries) = Default::default();
+        Self { terms, requests: requests.into(), posted: 0, completed, fetched, outgoing, retries }
+    }
 }
 
 impl SendQueue for Queue {
@@ -129,7 +168,7 @@ pub struct Harm {
     pub buffer: Option<u32>,
 }
 
-pub struct Pair {
+pub struct Pair<D> {
     pub queue: Queue,
     requester: Requester,
     responder: Responder,
@@ -138,7 +177,7 @@ pub struct Pair {
     partial: Vec<u8>,
     is_broken: bool,
     harm: Harm,
-    random: Rng,
+    dice: D,
     /// By the time of arrival, then in the order of sending.
     in_flight: BTreeMap<(Instant, usize), Packet>,
     busy_until: Instant,
@@ -147,29 +186,19 @@ pub struct Pair {
     pub elapsed: Duration,
 }
 
-impl Pair {
+impl<D: Dice> Pair<D> {
     /// Sequence numbers wrap soon after the start.
-    pub fn new(seed: u64, terms: Terms, harm: Harm, requests: &[Request]) -> Self {
-        let (mut random, now) = (Rng::with_seed(seed), Instant::now());
-        let psn = Psn::new(0xff_ffff - random.u32(..200));
-        let (completed, fetched, outgoing, retries) = Default::default();
+    pub fn new(mut dice: D, terms: Terms, harm: Harm, requests: &[Request]) -> Self {
+        let (psn, now) = (Psn::new(0xff_ffff - dice.roll(200)), Instant::now());
         Self {
-            queue: Queue {
-                terms,
-                requests: requests.into(),
-                posted: 0,
-                completed,
-                fetched,
-                outgoing,
-                retries,
-            },
+            queue: Queue::new(terms, requests),
             requester: Requester::new(psn, 0),
             responder: Responder::new(terms.service, MTU, psn, READS),
             executed: Vec::new(),
             partial: Vec::new(),
             is_broken: false,
             harm,
-            random,
+            dice,
             in_flight: BTreeMap::new(),
             busy_until: now,
             packets_sent: 0,
@@ -179,7 +208,7 @@ impl Pair {
     }
 
     fn happens(&mut self, percent: u32) -> bool {
-        self.random.u32(..100) < percent
+        self.dice.roll(100) < percent
     }
 
     fn launch(&mut self, packet: Packet) {
@@ -195,8 +224,8 @@ impl Pair {
                 arrival = self.busy_until;
             }
             if self.happens(self.harm.lateness) {
-                let bits = self.random.u32(1..14);
-                arrival += self.random.u32(..1 << bits) * MICROSECOND;
+                let bits = 1 + self.dice.roll(13);
+                arrival += self.dice.roll(1 << bits) * MICROSECOND;
             }
             if !self.happens(self.harm.loss) {
                 self.in_flight.insert((arrival, self.packets_sent), packet.clone());
@@ -238,7 +267,7 @@ impl Pair {
     }
 
     fn respond(&mut self) {
-        while let Some(Response { header, data }) = self.responder.poll_response() {
+        while let Some(Response { header, data, .. }) = self.responder.poll_response() {
             let (Part { address, offset, .. }, size) = data.unwrap_or_default();
             let start = address as u32 + offset;
             self.launch((header, (start..start + size).map(|offset| byte(address >> 32, offset)).collect()));
@@ -251,7 +280,8 @@ impl Pair {
         loop {
             self.elapsed = self.now - start;
             assert!(self.elapsed < Duration::from_secs(600), "it never ends");
-            self.queue.posted = (self.queue.posted + self.random.usize(..3)).min(self.queue.requests.len());
+            self.queue.posted =
+                (self.queue.posted + self.dice.roll(3) as usize).min(self.queue.requests.len());
             self.requester.transmit(&mut self.queue, self.now)?;
             std::mem::take(&mut self.queue.outgoing).into_iter().for_each(|packet| self.launch(packet));
             let arrival = self.in_flight.keys().next().map(|&(arrival, _)| arrival);
