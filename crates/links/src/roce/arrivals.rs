@@ -212,7 +212,9 @@ impl RoceEndpoint {
     fn send_responses(&mut self, work: &mut Work) {
         let (mut batch, mut refused) = (self.core.batch(work.number(), self.route), None);
         for _ in 0..RESPONSES_PER_TURN {
-            let Some(response @ Response { header, data }) = self.responder.poll_response() else { break };
+            let Some(response @ Response { header, data, is_repeat }) = self.responder.poll_response() else {
+                break;
+            };
             let header = self.addressed(header);
             let Some((read, size)) = data else {
                 batch.push_bare(&header);
@@ -224,6 +226,12 @@ impl RoceEndpoint {
             };
             if let Err(refusal) = batch.push(&header, size as usize, fill) {
                 batch.push_bare(&self.addressed(response.refusal(translation::syndrome(refusal))));
+                // The requester may have had its data long ago, and have said that the region can go. Then it
+                // ignores the refusal.
+                if is_repeat {
+                    self.responder.abandon_rest(&response);
+                    continue;
+                }
                 refused = Some(refusal);
                 break;
             }

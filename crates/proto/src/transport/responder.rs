@@ -55,6 +55,8 @@ pub struct Response {
     pub header: Header,
     /// The read whose bytes it carries, from the offset on, and how many.
     pub data: Option<(Part, u32)>,
+    /// It answers a duplicate of a read or an atomic.
+    pub is_repeat: bool,
 }
 
 /// A response of a request's own that has not been sent, or not all of it.
@@ -66,6 +68,7 @@ struct Answer {
     /// Its offset is how much has been sent.
     read: Part,
     original: u64,
+    is_repeat: bool,
 }
 
 #[derive(Debug, Default)]
@@ -184,7 +187,8 @@ impl Responder {
             }
             // The answer acknowledges all that came before.
             self.owed = None;
-            self.answers.push_back(Answer { kind, psn: header.psn, msn: self.msn, read: part, original });
+            let (psn, msn) = (header.psn, self.msn);
+            self.answers.push_back(Answer { kind, psn, msn, read: part, original, is_repeat: false });
         } else if self.service.is_reliable() {
             self.packets_since_ack = self.packets_since_ack.saturating_add(1);
             self.owed = (header.wants_ack || self.owed.is_some()).then_some(Syndrome::ACK);
@@ -209,6 +213,13 @@ impl Responder {
     /// Forgets the answers that wait, so that a refusal which ends the connection is the next response.
     pub fn abandon_answers(&mut self) {
         self.answers.clear();
+    }
+
+    /// Forgets what would have followed the latest response in its answer.
+    pub fn abandon_rest(&mut self, latest: &Response) {
+        if !latest.header.opcode.place.ends() {
+            self.answers.pop_front();
+        }
     }
 
     /// Arranges the answer to a duplicate. A read runs again, but an atomic never does.
@@ -236,7 +247,8 @@ impl Responder {
         }
         if self.answers.len() < self.resources {
             let read = Part { offset: 0, length: header.length, address: header.address, key: header.key };
-            self.answers.push_back(Answer { kind, psn, msn: self.msn, read, original: saved.unwrap_or(0) });
+            let original = saved.unwrap_or(0);
+            self.answers.push_back(Answer { kind, psn, msn: self.msn, read, original, is_repeat: true });
         }
     }
 
@@ -270,9 +282,9 @@ impl Responder {
             self.packets_since_ack = 0;
             let psn = if syndrome == Syndrome::ACK { self.expected.after(u32::MAX) } else { self.expected };
             let header = Header { syndrome, ..header(Kind::Acknowledge, Place::Only, psn, self.msn) };
-            return Some(Response { header, data: None });
+            return Some(Response { header, data: None, is_repeat: false });
         };
-        let Answer { kind, psn, msn, read, original } = *answer;
+        let Answer { kind, psn, msn, read, original, is_repeat } = *answer;
         let size = if kind == Kind::Read { (read.length - read.offset).min(self.mtu) } else { 0 };
         let place = Place::new(read.offset == 0, kind != Kind::Read || read.offset + size == read.length);
         answer.read.offset += size;
@@ -281,12 +293,12 @@ impl Responder {
         }
         let response = if kind.is_atomic() { Kind::AtomicAcknowledge } else { Kind::ReadResponse };
         let header = Header { original, ..header(response, place, psn.after(read.offset / self.mtu), msn) };
-        Some(Response { header, data: (kind == Kind::Read).then_some((read, size)) })
+        Some(Response { header, data: (kind == Kind::Read).then_some((read, size)), is_repeat })
     }
 }
 
 impl Response {
-    /// What is sent in its place if its data cannot be read. It ends the connection.
+    /// What is sent in its place if its data cannot be read.
     pub fn refusal(&self, syndrome: Syndrome) -> Header {
         let opcode = Opcode { kind: Kind::Acknowledge, place: Place::Only, ..self.header.opcode };
         Header { opcode, syndrome, ..self.header }
