@@ -96,17 +96,18 @@ fn packet(from: SocketAddr, to: SocketAddr, psn: Psn, datagram: &Datagram) -> Ve
     packet
 }
 
-/// The datagram in a packet, if queue pair 1 takes it.
-fn admitted<'a>(header: &Header, payload: &'a [u8]) -> Result<&'a Datagram, Dropped> {
+/// The datagram in a packet and what it says, if queue pair 1 takes it.
+fn admitted<'a>(header: &Header, payload: &'a [u8]) -> Result<(&'a Datagram, Mad), Dropped> {
     let is_ours = (header.opcode, header.destination, header.qkey) == (opcode(), MANAGEMENT_QUEUE_PAIR, QKEY);
-    payload.try_into().ok().filter(|_| is_ours && header.pkey | 0x8000 == DEFAULT_PKEY).ok_or(Dropped::Stray)
+    let datagram = payload.try_into().ok().filter(|_| is_ours && header.pkey | 0x8000 == DEFAULT_PKEY);
+    datagram.and_then(|datagram| Some((datagram, Mad::parse(datagram)?))).ok_or(Dropped::Stray)
 }
 
 impl Services {
     /// Takes a packet for queue pair 1, with a good ICRC, from our own socket with this index. It only queues it.
     pub fn hand_over(&self, index: usize, source: IpAddr, header: &Header, payload: &[u8]) {
         match admitted(header, payload) {
-            Ok(datagram) => {
+            Ok((datagram, _)) => {
                 self.queue(station(source, index), datagram);
                 self.bell.wake();
             }
@@ -118,6 +119,8 @@ impl Services {
         let mut arrivals = self.exchange.arrivals.lock();
         if arrivals.len() < MOST_ARRIVALS {
             arrivals.push_back((from, *datagram));
+        } else {
+            self.adapter.count_dropped(Dropped::Stray);
         }
     }
 
@@ -147,15 +150,14 @@ impl Services {
                 admitted(&header, payload)
             });
             match datagram {
-                Ok(datagram) => self.pass_on(station(from.ip(), index), datagram),
+                Ok((datagram, mad)) => self.pass_on(station(from.ip(), index), datagram, &mad),
                 Err(why) => self.adapter.count_dropped(why),
             }
         });
     }
 
     /// Finds the process for a message that does not name its receiver.
-    fn pass_on(&self, from: Station, datagram: &Datagram) {
-        let Some(mad) = Mad::parse(datagram) else { return };
+    fn pass_on(&self, from: Station, datagram: &Datagram, mad: &Mad) {
         let post = self.post(from, datagram);
         let send = |member| self.port.send_letter(&self.member, member, post.as_bytes()).is_ok();
         let addressee = match &mad.message {

@@ -6,6 +6,7 @@
 
 use ghostnic_host::counters::BLOCK_SIZE;
 use ghostnic_host::fabric::shared_port::SLOTS;
+use ghostnic_wire::LOW_24;
 use libc::{
     BPF_A, BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_JA, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_K, BPF_LD,
     BPF_RET, BPF_RSH, BPF_W, sock_filter,
@@ -58,7 +59,7 @@ pub const PROGRAM: [sock_filter; 22] = [
     load(BPF_W, SHARED_QUEUE),
     step(BPF_JMP | BPF_JA, 3),
     load(BPF_W, DESTINATION),
-    step(BPF_ALU | BPF_AND | BPF_K, 0xff_ffff),
+    step(BPF_ALU | BPF_AND | BPF_K, LOW_24),
     skip_if(MANAGEMENT_QUEUE_PAIR, 3),
     step(BPF_ALU | BPF_RSH | BPF_K, BLOCK_SIZE.ilog2()),
     step(BPF_ALU | BPF_AND | BPF_K, SLOTS as u32 - 1),
