@@ -3,6 +3,7 @@
 use std::io::{self, IoSlice, IoSliceMut};
 use std::net::{Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::time::Duration;
 use std::{ptr, slice};
 
 use arrayvec::ArrayVec;
@@ -155,6 +156,12 @@ impl Tcp {
         };
         let received = net::recvmsg(self, slices, &mut Default::default(), RecvFlags::empty());
         unless_blocked(received.map(|message| message.bytes))
+    }
+
+    /// Makes closing free the connection's ports at once, at both ends.
+    pub fn reset_when_dropped(&self) {
+        // It fails only if the program has closed our descriptors.
+        let _ = sockopt::set_socket_linger(self, Some(Duration::ZERO));
     }
 
     /// Tells the peer that nothing follows what has been sent.

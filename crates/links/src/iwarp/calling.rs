@@ -78,6 +78,8 @@ impl Exchange {
                     errno == libc::ECONNRESET && caller.revision == 2 && !core.interface.is_private;
                 let may_come = || is_bound || !core.interface.is_private || self.is_connected_to(&owner.ends);
                 if falls_back || errno == libc::ECONNREFUSED && waited < GRACE && may_come() {
+                    // The next attempt has the same ports, which an orderly close would hold for a round trip.
+                    caller.line.iter().for_each(|line| line.socket.reset_when_dropped());
                     let revision = caller.revision - u8::from(falls_back);
                     let caller = Caller { revision, line: None, reply: None, ..caller };
                     return Some((
