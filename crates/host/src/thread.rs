@@ -54,6 +54,7 @@ fn timespec(duration: Duration) -> Timespec {
 pub struct Watcher(PrivateFd);
 
 impl Watcher {
+    const REPORTS_AT_ONCE: usize = 32;
     const INPUT: epoll::EventFlags =
         epoll::EventFlags::IN.union(epoll::EventFlags::RDHUP).union(epoll::EventFlags::ET);
 
@@ -79,12 +80,29 @@ impl Watcher {
 
     /// Sleeps until something is reported or `timeout` has passed, and gives `each` the tokens.
     pub fn wait(&self, timeout: Option<Duration>, mut each: impl FnMut(u64)) -> io::Result<()> {
-        let mut room = [MaybeUninit::uninit(); 32];
+        let mut room = [MaybeUninit::uninit(); Self::REPORTS_AT_ONCE];
         match epoll::wait(&self.0, &mut room, timeout.map(timespec).as_ref()) {
             Ok((events, _)) => events.iter().for_each(|event| each(event.data.u64())),
             // A stop and a continue interrupt the wait, even with all signals blocked.
             Err(rustix::io::Errno::INTR) => {}
             Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    /// Gives `each` every token that is due among so many `descriptors`, and for a while those that follow.
+    pub fn drain(&self, descriptors: usize, mut each: impl FnMut(u64)) -> io::Result<()> {
+        /// A peer that never pauses must not keep it from ending.
+        const FURTHER_WAITS: usize = 64;
+        for _ in 0..descriptors.div_ceil(Self::REPORTS_AT_ONCE) + FURTHER_WAITS {
+            let mut is_quiet = true;
+            self.wait(Some(Duration::ZERO), |token| {
+                is_quiet = false;
+                each(token);
+            })?;
+            if is_quiet {
+                break;
+            }
         }
         Ok(())
     }
@@ -156,5 +174,27 @@ impl Alarm {
 impl AsFd for Alarm {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::doorbell::Doorbell;
+
+    #[test]
+    fn draining_reaches_every_descriptor_and_ends_though_one_never_rests() {
+        let (watcher, bells) = (Watcher::new().unwrap(), [(); 100].map(|()| Doorbell::new().unwrap()));
+        for (bell, token) in bells.iter().zip(0..) {
+            watcher.watch(bell, token).unwrap();
+            bell.wake();
+        }
+        let mut is_reported = [false; 100];
+        let note = |token| {
+            is_reported[token as usize] = true;
+            bells[0].wake();
+        };
+        watcher.drain(bells.len(), note).unwrap();
+        assert_eq!(is_reported, [true; 100]);
     }
 }

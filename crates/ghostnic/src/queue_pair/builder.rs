@@ -210,7 +210,8 @@ impl QueuePairBuilder<'_, Reliable> {
     }
 
     /// On a link without [retries](crate::Feature::ReceiverNotReadyRetry), lets a message that finds no receive here
-    /// wait for one, where a card would end the connection. All that follows it waits too, answers to our reads included.
+    /// wait for one, where a card would end the connection. TCP keeps the order, so all that follows it waits too,
+    /// answers to our reads and the news of the peer's close included.
     pub fn hold_back_sender(self) -> Self {
         Self { holds_back_sender: !self.domain.device().supports(Feature::ReceiverNotReadyRetry), ..self }
     }

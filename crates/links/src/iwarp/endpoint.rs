@@ -8,6 +8,7 @@ use ghostnic_proto::iwarp::Receiver;
 use ghostnic_proto::iwarp::handshake::Terms;
 use ghostnic_verbs::link::{Endpoint, Work};
 use ghostnic_verbs::{Attributes, Cause, Counter, Refusal, Result, State};
+use ghostnic_wire::LOW_24;
 use ghostnic_wire::iwarp::{Code, Opcode, Place, Terminate};
 
 use super::Core;
@@ -332,7 +333,6 @@ impl Endpoint for IwarpEndpoint {
 
     /// iWARP has none, so these count messages.
     fn next_psns(&mut self) -> (u32, u32) {
-        const LOW_24: u32 = 0xff_ffff;
         let counts = |stream: &Stream| (stream.outbound.messages & LOW_24, stream.inbound.messages & LOW_24);
         self.stream.as_deref().map_or((0, 0), counts)
     }

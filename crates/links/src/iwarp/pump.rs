@@ -14,8 +14,6 @@ use crate::driver::{Caller, Carrier, Driver, Effort};
 /// While one stream has all the traffic, pollers read its socket, which saves a system call for each message.
 /// Every so many polls they ask the kernel about all.
 const POLLS_FOR_FAVOURITE: u32 = 16;
-/// A peer that never pauses must not keep a catch-up from ending.
-const PASSES_TO_CATCH_UP: usize = 64;
 
 #[derive(Default)]
 pub struct Pump {
@@ -46,16 +44,20 @@ impl Pump {
     fn serve_all(&mut self, core: &Core) -> Effort {
         let mut effort = Effort::default();
         // It fails only if the program has closed our descriptors.
-        let _ = core.streams.wait(Some(Duration::ZERO), |token| {
-            let (number, before) = (token as u32, effort.packets);
-            let Some(pair) = core.pair(number) else { return };
-            serve(&pair, true, &mut effort);
-            if effort.packets != before {
-                self.watch_favourite(true);
-                self.favourite = (self.latest.replace(number) == Some(number)).then_some(pair);
-            }
-        });
+        let _ =
+            core.streams.wait(Some(Duration::ZERO), |token| self.serve_reported(core, token, &mut effort));
         effort
+    }
+
+    #[inline]
+    fn serve_reported(&mut self, core: &Core, token: u64, effort: &mut Effort) {
+        let (number, before) = (token as u32, effort.packets);
+        let Some(pair) = core.pair(number) else { return };
+        serve(&pair, true, effort);
+        if effort.packets != before {
+            self.watch_favourite(true);
+            self.favourite = (self.latest.replace(number) == Some(number)).then_some(pair);
+        }
     }
 }
 
@@ -79,7 +81,9 @@ impl Core {
         self.end_bursts(false);
         let mut pump = self.pump.lock();
         pump.watch_favourite(true);
-        (0..PASSES_TO_CATCH_UP).find(|_| pump.serve_all(self).packets == 0);
+        let count = self.pairs.lock().len();
+        // It fails only if the program has closed our descriptors.
+        let _ = self.streams.drain(count, |token| pump.serve_reported(self, token, &mut Effort::default()));
     }
 }
 
