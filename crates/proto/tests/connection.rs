@@ -235,3 +235,13 @@ fn leaving_before_the_confirmation_still_disconnects() {
     let farewell = sent(pair.passive.handle(&ready, pair.now));
     assert_eq!(pair.active.handle(&farewell, pair.now).notice, DISCONNECTED);
 }
+
+#[test]
+fn leaving_before_a_lost_confirmation_agrees_to_the_peers_disconnection() {
+    let (Pair { mut active, mut passive, now }, _) = Pair::replied();
+    let _lost = active.establish().unwrap();
+    assert_eq!([passive.disconnect(now), passive.close(now)], [Step::default(); 2]);
+    let agreement = sent(passive.handle(&sent(active.disconnect(now)), now));
+    assert_eq!(active.handle(&agreement, now).notice, DISCONNECTED);
+    assert_eq!(expire(&mut passive).notice, Some(Notice::TimeWaitOver));
+}

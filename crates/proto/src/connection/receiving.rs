@@ -94,13 +94,13 @@ impl Connection {
         let agreement = answer_stray(mad, Reason::default());
         let notice = Some(Notice::Disconnected { timed_out: false });
         match self.state {
-            State::ReplySent | State::Established => {
+            State::ReplySent | State::Established if !self.is_leaving => {
                 self.enter(State::DisconnectReceived);
                 self.transaction = mad.transaction;
                 Step { send: None, notice }
             }
             // Both ends began at once, and neither program will call again.
-            State::DisconnectSent => {
+            State::ReplySent | State::DisconnectSent => {
                 self.enter_time_wait(now);
                 Step { send: agreement, notice }
             }
