@@ -1,7 +1,7 @@
 //! What this process has mapped, and with which rights.
 
 pub(crate) mod lines;
-pub(crate) mod maps;
+pub mod maps;
 
 use std::ffi::c_void;
 use std::ops::Range;

@@ -14,7 +14,7 @@ mod service;
 mod shared;
 mod socket;
 mod stream;
-mod wire;
+pub mod wire;
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};

@@ -8,7 +8,7 @@ mod groups;
 mod management;
 mod outbound;
 mod outcome;
-mod packet;
+pub mod packet;
 mod page;
 mod peer;
 mod ports;
