@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ghostnic_diagnose::check::Checker;
 use ghostnic_diagnose::explain::Explainer;
+use ghostnic_host::fabric::Fabric;
 use ghostnic_verbs::Observer;
 use ghostnic_verbs::link::Adapter;
 
@@ -14,8 +15,8 @@ pub fn observer(settings: &Settings) -> Option<Arc<dyn Observer>> {
     settings.observer.clone().or_else(checker)
 }
 
-pub fn add_witness(settings: &Settings, adapter: &Adapter) -> Result<(), Error> {
-    let explainer = Explainer::new(&settings.fabric.directory(), settings.explain)
+pub fn add_witness(settings: &Settings, fabric: &Fabric, adapter: &Adapter) -> Result<(), Error> {
+    let explainer = Explainer::new(fabric, settings.explain)
         .map_err(ghostnic_verbs::Error::system("make the fabric's directory for explanations"))?;
     adapter.set_witness(Box::new(explainer));
     Ok(())

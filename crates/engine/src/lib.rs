@@ -126,7 +126,7 @@ pub fn open(settings: &Settings) -> Result<Device, Error> {
     let mark = settings.traffic_mark.clone();
     let on_first_traffic = Box::new(move || mark.as_deref().into_iter().for_each(leave_mark));
     let adapter = Adapter::new(description, diagnosis::observer(settings), on_first_traffic);
-    diagnosis::add_witness(settings, &adapter)?;
+    diagnosis::add_witness(settings, &fabric, &adapter)?;
     if let Some(file) = &settings.capture
         && let Some(capture) = Capture::open(file, false)?
     {

@@ -1,12 +1,13 @@
 //! Carries a responder's reason for a refusal to the requester, through their fabric and so on any link.
 //!
-//! A process that explains makes the directory. Until then, a responder's attempt to leave a note just fails.
+//! A process that explains makes the directory. Until then, no responder leaves a note.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use ghostnic_host::cancellation::Postponed;
+use ghostnic_host::fabric::{Curiosity, Fabric};
 use ghostnic_verbs::Status;
 
 /// A prime, so that the first queue pairs of different processes have different files.
@@ -25,15 +26,10 @@ pub enum Heading {
 impl Heading {
     fn line(self) -> String {
         match self {
-            Self::Pair { responder, requester, status } => format!(
-                "qp {responder} {requester} {}
-",
-                status as u32
-            ),
-            Self::Stream { responder, requester } => format!(
-                "tcp {responder} {requester}
-"
-            ),
+            Self::Pair { responder, requester, status } => {
+                format!("qp {responder} {requester} {}\n", status as u32)
+            }
+            Self::Stream { responder, requester } => format!("tcp {responder} {requester}\n"),
         }
     }
 
@@ -45,20 +41,27 @@ impl Heading {
     }
 }
 
-pub struct Notes(PathBuf);
+pub struct Notes {
+    directory: PathBuf,
+    curiosity: Curiosity,
+}
 
 impl Notes {
-    pub fn in_fabric(directory: &Path) -> Self {
-        Self(directory.join("notes"))
+    pub fn in_fabric(fabric: &Fabric) -> Self {
+        Self { directory: fabric.path.join("notes"), curiosity: Curiosity::of(fabric) }
     }
 
     /// Asks every member of the fabric to leave notes from now on.
     pub fn ask(&self) -> io::Result<()> {
-        fs::create_dir_all(&self.0)
+        fs::create_dir_all(&self.directory).map(|()| self.curiosity.arouse())
+    }
+
+    pub fn are_wanted(&self) -> bool {
+        self.curiosity.is_aroused()
     }
 
     fn path(&self, number: u32) -> PathBuf {
-        self.0.join((number % FILES).to_string())
+        self.directory.join((number % FILES).to_string())
     }
 
     pub fn leave(&self, heading: Heading, text: &str) {
@@ -68,7 +71,7 @@ impl Notes {
     }
 
     pub fn withdraw(&self, responder: u32) {
-        // There is none if nobody has asked.
+        // There may be none.
         let _ = fs::remove_file(self.path(responder));
     }
 

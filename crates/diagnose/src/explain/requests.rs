@@ -1,8 +1,8 @@
 //! Explains error completions and lost messages.
 
 use std::io;
-use std::path::Path;
 
+use ghostnic_host::fabric::Fabric;
 use ghostnic_verbs::link::{Declined, Mishap, Witness, Work};
 use ghostnic_verbs::{Attributes, Cause, GlobalRoute, Status, Transport};
 
@@ -18,7 +18,7 @@ pub struct Explainer {
 }
 
 impl Explainer {
-    pub fn new(fabric: &Path, speaks: bool) -> io::Result<Self> {
+    pub fn new(fabric: &Fabric, speaks: bool) -> io::Result<Self> {
         let notes = Notes::in_fabric(fabric);
         if speaks {
             notes.ask()?;
@@ -122,10 +122,10 @@ impl Explainer {
 
 impl Witness for Explainer {
     fn witness(&self, work: &Work, mishap: Mishap<'_>) {
-        let is_answered = work.transport() == Transport::Reliable;
+        let is_noted = work.transport() == Transport::Reliable && self.notes.are_wanted();
         match mishap {
-            Mishap::Declined(declined) if is_answered => self.leave_note(work, declined),
-            Mishap::Recovered if is_answered => self.notes.withdraw(work.number()),
+            Mishap::Declined(declined) if is_noted => self.leave_note(work, declined),
+            Mishap::Recovered if is_noted => self.notes.withdraw(work.number()),
             _ if self.speaks => self.speak(work, mishap),
             _ => {}
         }

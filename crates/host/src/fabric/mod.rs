@@ -28,6 +28,7 @@ mod traffic;
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::fs::{FallocateFlags, Mode, OFlags, fallocate, fstat, open, openat};
@@ -63,6 +64,25 @@ crate::shareable! {
         /// Grows before and after each change of a [`Role`].
         role_changes: AtomicU64,
         adapters: [adapters::Slot; MOST_ADAPTERS as usize],
+        /// See [`Curiosity`].
+        curious: AtomicU64,
+    }
+}
+
+/// Whether any member of a fabric has ever wanted its peers' reasons for their refusals.
+pub struct Curiosity(Arc<Shared<Table>>);
+
+impl Curiosity {
+    pub fn of(fabric: &Fabric) -> Self {
+        Self(fabric.table.clone())
+    }
+
+    pub fn arouse(&self) {
+        self.0.curious.store(1, Ordering::Release);
+    }
+
+    pub fn is_aroused(&self) -> bool {
+        self.0.curious.load(Ordering::Acquire) != 0
     }
 }
 
@@ -113,9 +133,9 @@ pub struct Owner {
 
 /// An open fabric.
 pub struct Fabric {
-    path: PathBuf,
+    pub path: PathBuf,
     directory: PrivateFd,
-    table: Shared<Table>,
+    table: Arc<Shared<Table>>,
 }
 
 /// Stores `value` unless another process came first, and returns what counts.
@@ -173,7 +193,7 @@ impl Fabric {
         }
         // The top byte marks a locally administered EUI-64; the low 16 bits are left for the LID.
         settle(&table.guid_base, 0x02 << 56 | crate::random() >> 24 << 16);
-        Ok(Self { path: path.into(), directory, table })
+        Ok(Self { path: path.into(), directory, table: Arc::new(table) })
     }
 
     #[inline]
