@@ -190,7 +190,10 @@ impl<const SLOTS: usize> Producer<SLOTS> {
         // Only in a stream: otherwise it would take away the line that an idle consumer polls next.
         let unreleased = after.position.wrapping_sub(self.released.position);
         if (PREFETCH_DISTANCE..SLOTS as u32).contains(&unreleased) {
-            prefetch(&ring.slots[after.position.wrapping_add(PREFETCH_DISTANCE) as usize % SLOTS], true);
+            // The near ones again, since a consumer that keeps up takes them back.
+            for ahead in 0..PREFETCH_DISTANCE + 1 {
+                prefetch(&ring.slots[after.position.wrapping_add(ahead) as usize % SLOTS], true);
+            }
         }
     }
 }
@@ -272,14 +275,6 @@ impl Consumer {
         };
         let header = [first, second, third, next_to_last, last];
         Ok(Some(Record { header, payload, length, after }))
-    }
-
-    /// Fetches the next few slots at once, for a consumer that has fallen behind.
-    #[inline]
-    pub fn read_ahead<const SLOTS: usize, const WORDS: usize, W: Word>(&self, ring: &Ring<SLOTS, WORDS, W>) {
-        for ahead in 1..=PREFETCH_DISTANCE {
-            prefetch(&ring.slots[self.next.position.wrapping_add(ahead) as usize % SLOTS], false);
-        }
     }
 
     /// Moves past the record that was just peeked. The producer learns of it at the next [`Consumer::confirm`].

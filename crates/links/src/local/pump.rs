@@ -106,7 +106,7 @@ impl Session {
     #[inline(always)]
     fn try_visit(&mut self, pairs: &mut Pairs, effort: &mut Effort) -> Result<(), Corrupt> {
         let peer = &*self.peer;
-        let receipt = self.responder.waiting(peer, effort);
+        let receipt = self.responder.waiting(peer);
         // As on a card, what the peer accepted completes before what it sent afterwards.
         if let Some(outbound) = peer.outbound.get() {
             self.collector.collect(peer, outbound, receipt, pairs, effort)?;

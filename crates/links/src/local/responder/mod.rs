@@ -23,11 +23,6 @@ use super::reach::{Remote, View};
 const RECORDS_PER_VISIT: u32 = 16;
 const BYTES_PER_VISIT: usize = 256 * 1024;
 
-/// A poller that has caught up with a one-way stream of this many records rests. Otherwise it would take each slot's
-/// cache line just before the sender writes to it, and both would go at the pace of that line.
-const STREAM: u32 = 3;
-const REST: Duration = Duration::from_micros(2);
-
 /// A receiver with this many unpolled completions has fallen behind, rather than run out of receives.
 ///
 /// A card's receiver rarely does, since it has a core of its own. Ours can lose its core to the sender, so an
@@ -66,7 +61,6 @@ pub struct Responder {
     /// Whether the first record has been shown to the tap.
     is_shown: bool,
     was_idle: bool,
-    rests_until: Option<Instant>,
     sent_at_last_visit: u32,
     held_since: Option<Instant>,
     /// The peer's region that a reference last led to.
@@ -89,19 +83,10 @@ impl Responder {
 
     /// The [`Packet::receipt`] of the first record that waits, if any does.
     #[inline(always)]
-    pub fn waiting(&mut self, peer: &Peer, effort: &Effort) -> Option<u32> {
-        if self.rests_until.is_some() && self.goes_on_resting(effort) {
-            return None;
-        }
+    pub fn waiting(&mut self, peer: &Peer) -> Option<u32> {
         let receipt = self.requests.glimpse(&peer.inbound.get()?.channel.requests).map(Packet::receipt_in);
         self.was_idle |= receipt.is_none();
         receipt
-    }
-
-    #[inline(never)]
-    fn goes_on_resting(&mut self, effort: &Effort) -> bool {
-        self.rests_until = self.rests_until.filter(|&end| effort.recurs && Instant::now() < end);
-        self.rests_until.is_some()
     }
 
     /// Out of line, so that an idle poll stays a few instructions.
@@ -126,9 +111,6 @@ impl Responder {
             if *first_receipt.get_or_insert(receipt) != receipt {
                 break;
             }
-            if self.requests.position() != start {
-                self.requests.read_ahead(&channel.requests);
-            }
             if self.take_plain(peer, view, channel, &record, pairs, effort).is_none()
                 && !self.take_any(peer, view, channel, pairs, effort)?
             {
@@ -141,14 +123,6 @@ impl Responder {
         }
         if self.requests.position() != start {
             self.confirm(peer, channel);
-            let taken = self.requests.position().wrapping_sub(start);
-            if (STREAM..RECORDS_PER_VISIT).contains(&taken)
-                && !is_reply
-                && effort.recurs
-                && self.requests.is_idle(&channel.requests)
-            {
-                self.rests_until = Some(Instant::now() + REST);
-            }
         }
         if self.answers.position() != first_answer {
             effort.records += 1;
