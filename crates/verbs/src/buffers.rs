@@ -18,10 +18,12 @@ pub(crate) struct Keys<'a> {
     pub queue_pair: u32,
 }
 
-/// The key and the region of a queue's last buffer. A deregistration clears it, under the queue pair's lock.
+/// The key and the region of a queue's last buffer.
 #[derive(Default)]
 pub(crate) struct Recent {
     key: Cell<u32>,
+    /// The table's count when the key was looked up.
+    kills: Cell<u64>,
     /// At first it is of no domain.
     grant: Cell<Grant>,
 }
@@ -30,19 +32,15 @@ impl Keys<'_> {
     /// The memory of a buffer that may be used as it is, usually without a look at the table.
     #[inline(always)]
     pub fn recall(self, recent: &Recent, sge: &Sge, needed: Access) -> Option<Span> {
-        if recent.key.get() != sge.key {
-            self.remember(recent, sge.key)?;
+        let kills = self.adapter.keys.kills();
+        if recent.key.get() != sge.key || recent.kills.get() != kills {
+            recent.grant.set(self.region(sge.key).filter(|grant| !grant.access.contains(Access::ON_DEMAND))?);
+            recent.key.set(sge.key);
+            recent.kills.set(kills);
         }
         let address = recent.grant.get().locate(self.domain, needed, sge.address, sge.length).ok()?;
         // SAFETY: the range is in a region, whose deregistration waits for this queue pair's lock.
         Some(unsafe { Span::new(address as usize, sge.length as usize) })
-    }
-
-    #[inline(always)]
-    fn remember(self, recent: &Recent, key: u32) -> Option<()> {
-        recent.grant.set(self.region(key).filter(|grant| !grant.access.contains(Access::ON_DEMAND))?);
-        recent.key.set(key);
-        Some(())
     }
 
     #[inline(always)]

@@ -122,7 +122,7 @@ impl Device {
     /// Returns once every use of a region's key that has begun is over.
     pub(crate) fn wait_for_users(&self, key: u32) {
         for stripe in self.0.adapter.keys.stripes(key) {
-            self.0.adapter.stripes[stripe].lock().values().for_each(|pair| pair.lock().work.forget_keys());
+            self.0.adapter.stripes[stripe].lock().values().for_each(|pair| drop(pair.lock()));
         }
     }
 }

@@ -53,6 +53,7 @@ struct Allocator {
 
 pub(crate) struct KeyTable {
     chunks: Box<[OnceLock<Box<[Slot]>>; Limits::MOST_REGIONS as usize / CHUNK]>,
+    kills: AtomicU64,
     allocator: Lock<Allocator>,
 }
 
@@ -61,6 +62,7 @@ impl KeyTable {
         let random = fastrand::Rng::with_seed(ghostnic_host::random());
         Self {
             chunks: Box::new([const { OnceLock::new() }; _]),
+            kills: AtomicU64::new(0),
             allocator: Lock::new(Allocator { never_used: 0, freed: VecDeque::new(), random }),
         }
     }
@@ -107,6 +109,13 @@ impl KeyTable {
     /// After this, and after passing through the locks of its [`KeyTable::stripes`], nothing uses `key`.
     pub(crate) fn kill(&self, key: u32) {
         self.slot(key).key.store(0, Ordering::SeqCst);
+        self.kills.fetch_add(1, Ordering::SeqCst);
+    }
+
+    /// While this stays the same, what [`KeyTable::grant`] says after it holds for later locks of that queue pair too.
+    #[inline(always)]
+    pub(crate) fn kills(&self) -> u64 {
+        self.kills.load(Ordering::SeqCst)
     }
 
     /// The stripes of the queue pairs that have used `key`.

@@ -17,6 +17,7 @@ pub fn cases() -> Vec<Case> {
         case(a_flushed_read_buffer_is_no_longer_written),
         case(a_waiting_send_whose_region_is_gone_fails).needs(Feature::ReceiverNotReady),
         case(a_receive_whose_region_is_gone_fails),
+        case(a_local_key_dies_however_recently_it_was_used),
     ];
     cases.extend(each(&ways, between_requests));
     cases.extend(each(&ways, during_a_stream_of_writes));
@@ -177,5 +178,27 @@ fn a_receive_whose_region_is_gone_fails(rig: &Rig) {
         a.post(&Request::send(local.all()));
         a.sent(0, Status::RemoteOperation);
         b.received(1, Status::LocalProtection);
+    }
+}
+
+fn a_local_key_dies_however_recently_it_was_used(rig: &Rig) {
+    for is_receive in [false, true] {
+        let ((a, b), mut local, mut remote) = (rig.pair(RC), rig.a.buffer(8), rig.b.buffer(8));
+        for id in 0..3 {
+            b.receive(id, &[remote.all()]);
+            a.run(&Request::send(local.all()));
+            b.received(id, Status::Success);
+        }
+        remote.assert_holds(0, &local.contents());
+        local.write(0, &pattern(1, 8));
+        b.receive(3, &[remote.all()]);
+        if is_receive { &mut remote } else { &mut local }.deregister();
+        a.post(&Request::send(local.all()));
+        if is_receive {
+            b.received(3, Status::LocalProtection)
+        } else {
+            a.sent(0, Status::LocalProtection)
+        };
+        remote.verify();
     }
 }

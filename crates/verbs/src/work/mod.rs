@@ -208,11 +208,6 @@ impl Work {
         Keys { adapter: &self.fixed.adapter, domain: self.fixed.domain, queue_pair: self.number }
     }
 
-    /// A key has died.
-    pub(crate) fn forget_keys(&mut self) {
-        (self.recent_source, self.recent_target) = Default::default();
-    }
-
     /// Whether it has been destroyed.
     pub fn is_closed(&self) -> bool {
         self.is_closed
