@@ -37,9 +37,11 @@ pub enum EventKind {
     Overrun,
     /// A queue pair has failed, and no completion says why.
     QueuePairFatal,
-    /// The peer sent a request that the queue pair does not serve, which has failed it.
+    /// The peer sent a request that the queue pair does not serve, which has failed it. On iWARP its sender can get
+    /// this too, as with [`AccessViolation`](Self::AccessViolation).
     InvalidRequest,
-    /// The peer used a wrong key, range or right, which has failed the queue pair.
+    /// The peer used a wrong key, range or right, which has failed the queue pair. On iWARP, where a write completes
+    /// before it is checked, its sender gets this too. [`QueuePair::refused`](crate::QueuePair::refused) tells the two apart.
     AccessViolation,
     /// A message reached a queue pair that is not yet ready to send.
     CommunicationEstablished,

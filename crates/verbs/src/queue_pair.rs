@@ -127,6 +127,11 @@ impl QueuePair {
         self.pair.lock().work.termination()
     }
 
+    /// The peer's request whose refusal failed it, if one did.
+    pub fn refused_opcode(&self) -> Option<Opcode> {
+        self.pair.lock().work.refused_opcode()
+    }
+
     /// What this queue pair has counted since it was made.
     pub fn count(&self, counter: Counter) -> u64 {
         self.pair.lock().work.count(counter)

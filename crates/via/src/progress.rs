@@ -144,14 +144,20 @@ impl Nic {
         }
         for vi in self.vis.iter_mut() {
             vi.with_connection(resources, |connection, queues, resources| {
-                let Connection { channel, sender, receiver } = connection;
+                let Connection { channel, sender, .. } = connection;
                 let Some(&is_refusal) = endings.get(&Some(channel.pair.id())) else { return };
-                // On iWARP, the side whose write was refused gets the event too.
-                if is_refusal && channel.pair.counters().refusals != 0 {
-                    let code = receiver.last_granted.take();
-                    code.into_iter().for_each(|code| resources.notices.report(code, Subject::Vi(queues.key)));
-                } else if is_refusal && sender.has_unconfirmed_write() {
-                    channel.failure = Some(Flaw::RemoteProtection);
+                match channel.pair.refused().filter(|_| is_refusal) {
+                    Some(Operation::Write) => {
+                        resources.notices.report(ErrorCode::WriteProtection, Subject::Vi(queues.key))
+                    }
+                    Some(Operation::Read) => {
+                        resources.notices.report(ErrorCode::ReadProtection, Subject::Vi(queues.key))
+                    }
+                    // On iWARP, the side whose write was refused gets the event too.
+                    None if is_refusal && sender.has_unconfirmed_write() => {
+                        channel.failure = Some(Flaw::RemoteProtection)
+                    }
+                    _ => {}
                 }
                 channel.fail(Flaw::Flushed);
             });

@@ -42,8 +42,6 @@ pub struct Receiver {
     arrival: Option<Arrival>,
     /// After a breach of the protocol. Other failures leave what has arrived to be placed.
     is_deaf: bool,
-    /// What to report if the device refuses a one-sided request, of which it does not say whether it was a read.
-    pub last_granted: Option<ErrorCode>,
 }
 
 fn write_fault(immediate: Option<u32>) -> Fault {
@@ -208,13 +206,11 @@ impl Connection {
     /// Grants or refuses the region that a put or a get asks for.
     fn answer(&mut self, request: Packet, vi: &mut Queues, nic: &mut Resources) -> Option<()> {
         let memory = nic.memory.view(vi.attributes.tag);
-        let (rdma, code, range) = match request {
-            Packet::Put(rdma, immediate) => {
-                (rdma, ErrorCode::WriteProtection, check_put(&rdma, immediate, vi, memory).transpose()?)
-            }
+        let (rdma, range) = match request {
+            Packet::Put(rdma, immediate) => (rdma, check_put(&rdma, immediate, vi, memory).transpose()?),
             Packet::Get(rdma) if vi.is_reliable() => {
                 let range = target(&rdma, vi, memory).filter(|(_, rights)| rights.read);
-                (rdma, ErrorCode::ReadProtection, range.ok_or(Fault::Protection(ErrorCode::ReadProtection)))
+                (rdma, range.ok_or(Fault::Protection(ErrorCode::ReadProtection)))
             }
             _ => return None,
         };
@@ -223,8 +219,7 @@ impl Connection {
                 let (remote, bytes) = (range.region().remote(), range.region().len() as u64);
                 let grant =
                     Grant { memory: rdma.memory, rights, key: remote.key(), start: remote.address(), bytes };
-                (self.sender.owed_answer, self.receiver.last_granted) =
-                    (Some(Packet::Grant(grant)), Some(code));
+                self.sender.owed_answer = Some(Packet::Grant(grant));
             }
             Err(fault) => drop(self.turn_down(fault, true, vi, nic)),
         }

@@ -11,7 +11,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use ghostnic_verbs::{self as verbs, AttributeMask as Mask, Attributes, Counter};
+use ghostnic_verbs::{self as verbs, AttributeMask as Mask, Attributes, Counter, Opcode};
 
 pub use self::builder::QueuePairBuilder;
 pub(crate) use self::core::Core;
@@ -19,7 +19,7 @@ pub use self::datagram::Destination;
 pub use self::endpoint::Endpoint;
 pub use self::request::Request;
 pub use self::transport::{Connected, Datagram, Reliable, Transport, Unreliable};
-use crate::{Access, Domain, ObjectId, Result, Sink};
+use crate::{Access, Domain, ObjectId, Operation, Result, Sink};
 
 /// A send queue and a receive queue, with the operations of the transport `T`.
 ///
@@ -201,6 +201,22 @@ impl<T: Connected> QueuePair<T> {
     /// Changes what the peer may do through it. Each region must allow that too.
     pub fn set_access(&self, access: Access) -> Result<()> {
         self.core.set_access(access)
+    }
+
+    /// What the peer asked for, if refusing that has failed the queue pair.
+    ///
+    /// It explains an [`AccessViolation`](crate::EventKind::AccessViolation) or an
+    /// [`InvalidRequest`](crate::EventKind::InvalidRequest).
+    pub fn refused(&self) -> Option<Operation> {
+        self.core.domain.device().check_own().ok()?;
+        Some(match self.core.raw.refused_opcode()? {
+            Opcode::Send | Opcode::SendWithImmediate | Opcode::SendWithInvalidate => Operation::Send,
+            Opcode::Write | Opcode::WriteWithImmediate | Opcode::AtomicWrite => Operation::Write,
+            Opcode::Read => Operation::Read,
+            Opcode::CompareSwap => Operation::CompareSwap,
+            Opcode::FetchAdd => Operation::FetchAdd,
+            Opcode::LocalInvalidate | Opcode::BindWindow => return None,
+        })
     }
 }
 

@@ -236,6 +236,28 @@ fn rights_and_domains_can_change() {
 }
 
 #[test]
+fn the_target_alone_knows_what_it_refused() {
+    on_links(&[], |rig| {
+        let (closed, own) = (
+            rig.server.domain.create_region(8, Access::LOCAL)?,
+            rig.client.domain.create_region(8, Access::LOCAL)?,
+        );
+        for operation in [Operation::Write, Operation::Read] {
+            let (client, server) = rig.pairs()?;
+            assert_eq!(server.refused(), None);
+            match operation {
+                Operation::Write => client.write(own.slice(..), closed.remote()).post(0)?,
+                _ => client.read(own.slice(..), closed.remote()).post(0)?,
+            }
+            assert_eq!(rig.client.next().operation(), operation);
+            eventually(|| [&client, &server].iter().all(|pair| pair.state() == State::Failed));
+            assert_eq!((client.refused(), server.refused()), (None, Some(operation)));
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn endpoints_connect_as_text_and_as_json() {
     on_links(&[Feature::ManualConnection, Feature::Unreliable], |rig| {
         let [client, server] = [&rig.client, &rig.server]

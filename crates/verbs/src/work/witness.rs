@@ -5,7 +5,7 @@ use std::cell::Cell;
 use super::{Arrival, Origin, Work};
 use crate::adapter::Adapter;
 use crate::link::Grant;
-use crate::{Cause, Description, Operation, Refusal, Sge, State, Status};
+use crate::{Cause, Description, Opcode, Operation, Refusal, Sge, State, Status};
 
 /// What is kept of a message that failed a check.
 #[derive(Clone, Copy, Debug)]
@@ -113,6 +113,14 @@ impl Work {
     /// The buffers of the receive that the next message goes to.
     pub fn next_receive(&self) -> &[Sge] {
         self.fixed.receives.front().map_or(&[], |(_, sges)| sges)
+    }
+
+    /// The peer's request whose refusal failed the queue pair, if one did.
+    pub fn refused_opcode(&self) -> Option<Opcode> {
+        let Declined { refusal, message } = self.testimony.declined.get()?;
+        let is_fatal =
+            matches!(refusal.requester_status(), Status::RemoteAccess | Status::RemoteInvalidRequest);
+        (is_fatal && self.state() == State::Error).then_some(message?.operation.opcode)
     }
 
     fn tell(&self, mishap: Mishap<'_>) {

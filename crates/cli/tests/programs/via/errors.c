@@ -165,13 +165,13 @@ static void revoked_writes(void) { each_ban(0, AGAIN); }
 static void refused_reads(void) { each_ban(1, FIRST); }
 static void revoked_reads(void) { each_ban(1, AGAIN); }
 
-/* Each side holds grants for both operations. */
+/* Each side holds grants for both operations, and the one that is refused is not the last that was granted. */
 static void the_target_alone_reports_what_was_revoked(void) {
     for (int is_read = 0; is_read < 2; is_read++) {
         VIP_VI_HANDLE vi = connected();
         struct memory ours = allocate(4096, 1, 1), theirs = share(ours);
-        IS(flaw(perform(vi, is_read ? put(remote, own, 8) : get(remote, own, 8))), 0);
         IS(flaw(perform(vi, is_read ? get(theirs, own, 8) : put(theirs, own, 8))), 0);
+        IS(flaw(perform(vi, is_read ? put(remote, own, 8) : get(remote, own, 8))), 0);
         meet();
         if (is_server)
             OK(VipDeregisterMem(nic, ours.start, ours.handle));
