@@ -83,7 +83,7 @@ impl LocalEndpoint {
     pub fn cut_off(core: Arc<Core>, index: usize) -> Box<dyn Fn(State) + Send> {
         Box::new(move |state| {
             let card = &core.page.shared.pairs[index];
-            card.generation.store(0, SeqCst);
+            card.set_generation(0);
             if !state.receives() {
                 Self::replace_terms(&core, card, 0);
             }

@@ -86,6 +86,12 @@ impl Terms {
 }
 
 impl PairCard {
+    /// A peer that sees a later change to a send buffer also sees this, and so discards its copy.
+    pub fn set_generation(&self, generation: u32) {
+        self.generation.store(generation, SeqCst);
+        fence(Release);
+    }
+
     /// Waits for a direct copy with a `matching` key to end. If it does not, disowns it and returns its key.
     pub fn wait_for_copy(&self, matching: impl Fn(u32) -> bool) -> Option<u32> {
         let key = self.busy_with.load(SeqCst);
@@ -206,6 +212,8 @@ impl OwnPage {
 
     pub fn unpublish(&self, key: u32) {
         self.shared.region(key).stamp.store(0, SeqCst);
+        // A reader that sees what the program next puts in the memory must also see that the key is gone.
+        fence(Release);
     }
 
     /// Waits for the direct copies that use `key`, which is no longer published. Returns whether all ended.

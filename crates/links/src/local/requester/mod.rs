@@ -3,7 +3,7 @@
 mod datagrams;
 mod records;
 
-use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::atomic::Ordering::Acquire;
 
 use ghostnic_proto::Retries;
 use ghostnic_verbs::link::{Endpoint, Request, Work};
@@ -110,7 +110,7 @@ impl LocalEndpoint {
             ..Requester::default()
         };
         self.requester.start_at(oldest_psn);
-        self.card().generation.store(self.requester.generation, SeqCst);
+        self.card().set_generation(self.requester.generation);
     }
 
     #[inline]
