@@ -69,6 +69,7 @@ fn main() -> ExitCode {
     // The roles are unknown to the parser, and so to the help, the manuals and the completions.
     let outcome = match &env::args_os().collect::<Vec<_>>()[..] {
         [_, role, words @ ..] if role == mount::ROLE => run::run_mounted(words),
+        [_, role] if role == bench::ROLE => bench::work(),
         [_, role, share] if role == manuals::ROLE => manuals::write(Arguments::command(), share.as_ref())
             .map(|()| ExitCode::SUCCESS)
             .map_err(|error| Failure::new(format!("cannot write to {}: {error}", share.display()))),

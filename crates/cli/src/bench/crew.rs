@@ -30,7 +30,7 @@ struct Worker {
 impl Worker {
     fn start(link: LinkChoice, scratch: &Scratch, interruption: &Interruption) -> Result<Self> {
         let mut command = Command::new(env::current_exe()?);
-        command.args(["bench", "--worker"]).env(FABRIC, scratch.fabric().directory());
+        command.arg(super::ROLE).env(FABRIC, scratch.fabric().directory());
         command.env(LINK, link.name()).env_remove(ISOLATED);
         interruption.exempt(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
         let mut child = command.spawn().map_err(|error| format!("cannot start a process: {error}"))?;

@@ -33,16 +33,20 @@ pub struct BenchOptions {
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
-    // How the command starts its own two processes.
-    #[arg(long, hide = true)]
-    worker: bool,
+}
+
+/// The argument with which the command starts its own two processes.
+pub const ROLE: &str = "--as-bench-worker";
+
+fn failure(error: Box<dyn std::error::Error>) -> Failure {
+    Failure::new(format!("the benchmark stopped: {error}"))
+}
+
+pub fn work() -> std::result::Result<ExitCode, Failure> {
+    worker::serve().map(|()| ExitCode::SUCCESS).map_err(failure)
 }
 
 pub fn bench(options: &BenchOptions) -> std::result::Result<ExitCode, Failure> {
-    let failure = |error| Failure::new(format!("the benchmark stopped: {error}"));
-    if options.worker {
-        return worker::serve().map(|()| ExitCode::SUCCESS).map_err(failure);
-    }
     // A bad variable gets the same line here as from the other commands.
     let overrides = Vec::from_iter(options.link.clone().map(|link| (variables::LINK, link)));
     let link = Settings::with_overrides(&overrides)?.link;
