@@ -169,8 +169,8 @@ fn a_full_disk_ends_the_capture_with_one_warning() {
 fn a_limit_on_the_size_of_files_ends_the_capture_with_one_warning() {
     // The local link's own shared memory is larger than any such limit.
     let (bed, _cores) = (Bed::new("roce"), reserve_cores());
-    let script = r#"ulimit -f 2048; "$GHOSTNIC" run --pcap capture -- bash -c "$BOTH""#;
-    let run = finish(bed.host().bash(script).env("BOTH", both(&bed, "ib_send_bw -b -n 40")));
+    let script = format!("bash -c 'ulimit -f 2048; {}'", both(&bed, "ib_send_bw -b -n 40"));
+    let run = finish(&mut bed.run("--pcap capture", &script));
     assert_eq!(run.stderr.matches("File too large").count(), 1, "{run}");
     assert_eq!(run.success().matches("#bytes").count(), 2);
     assert!(count(&bed.summaries(), "RC Send") > 10);
