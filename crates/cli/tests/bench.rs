@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 
+use common::surface::assert_fields;
 use common::{Running, Sandbox, finish, reserve_cores, wait_until};
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::thread::sched_getcpu;
@@ -14,10 +15,6 @@ use serde_json::{Value, json};
 
 fn results(report: &Value) -> &[Value] {
     report["results"].as_array().unwrap()
-}
-
-fn fields(object: &Value) -> String {
-    object.as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" ")
 }
 
 /// Waits until both workers have joined their fabric, and returns them and it.
@@ -73,15 +70,11 @@ fn json_has_the_promised_fields_on_one_core_and_one_tier() {
     let report: Value =
         serde_json::from_str(&finish(command.env("GHOSTNIC_TIERS", "ring")).success()).unwrap();
 
-    assert_eq!(fields(&report), "cache_line_us cores link results");
+    assert_fields("bench-json.txt", &report);
     assert_eq!((&report["cores"], &report["cache_line_us"]), (&json!(1), &Value::Null));
     assert_eq!(results(&report).len(), 13);
     for row in results(&report) {
-        assert_eq!(
-            fields(row),
-            "bytes bytes_per_second latency_median_us latency_p99_us memcpy_bytes_per_second \
-             messages_per_second operation tiers"
-        );
+        assert_eq!(row.as_object().unwrap().len(), results(&report)[0].as_object().unwrap().len(), "{row}");
         let number = |name: &str| row[name].as_f64().unwrap();
         assert!(0.0 < number("latency_median_us") && number("latency_median_us") <= number("latency_p99_us"));
         assert!((number("bytes_per_second") / number("messages_per_second") - number("bytes")).abs() < 0.01);

@@ -6,6 +6,7 @@ pub mod meetings;
 pub mod network;
 pub mod page;
 pub mod pair;
+pub mod surface;
 
 use std::fs::{self, File, Permissions};
 use std::io::Read;

@@ -5,6 +5,7 @@ use std::fs;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
+use crate::common::surface::assert_fields;
 use crate::common::{Running, Sandbox, finish, wait_until};
 use crate::{LINKS, compile};
 
@@ -27,9 +28,12 @@ impl Watched {
     }
 }
 
+fn report(sandbox: &Sandbox) -> Value {
+    serde_json::from_str(&finish(&mut sandbox.ghostnic(&["top", "--json"])).success()).unwrap()
+}
+
 fn processes(sandbox: &Sandbox) -> Value {
-    let report = finish(&mut sandbox.ghostnic(&["top", "--json"])).success();
-    serde_json::from_str::<Value>(&report).unwrap()["processes"].take()
+    report(sandbox)["processes"].take()
 }
 
 fn pair(processes: &Value, number: u64) -> &Value {
@@ -42,12 +46,15 @@ fn it_shows_what_each_queue_pair_is_doing() {
     for link in LINKS {
         let sandbox = Sandbox::new();
         let watched = Watched::start(&sandbox, link);
-        let (mut seen, [sender, receiver, broken, starved, busy]) = (Value::Null, watched.numbers);
+        let (mut whole, [sender, receiver, broken, starved, busy]) = (Value::Null, watched.numbers);
         wait_until("top sees traffic", || {
-            seen = processes(&sandbox);
-            pair(&seen, busy)["requests"]["per_second"].as_f64() > Some(0.0)
-                && (link == "iwarp" || pair(&seen, starved)["rnr_retries"].as_u64() > Some(0))
+            whole = report(&sandbox);
+            let seen = &whole["processes"];
+            pair(seen, busy)["requests"]["per_second"].as_f64() > Some(0.0)
+                && (link == "iwarp" || pair(seen, starved)["rnr_retries"].as_u64() > Some(0))
         });
+        assert_fields("top-json.txt", &whole);
+        let seen = whole["processes"].take();
         let (process, device) = (&seen[0], &seen[0]["devices"][0]);
         assert_eq!(
             json!([process["pid"], process["name"], process["status"], device["name"], device["link"]]),
