@@ -106,7 +106,7 @@ impl Network {
         fs::create_dir(&share).unwrap();
         let mut command = Command::new("setpriv");
         command.args(["--pdeathsig", "TERM"]).arg(script).arg(driver).arg("--share").arg(&share);
-        command.args(["--timeout", "1200", "--guest", GUEST, "--host", "echo $$ ready; exec sleep infinity"]);
+        command.args(["--timeout", "3600", "--guest", GUEST, "--host", "echo $$ ready; exec sleep infinity"]);
         let mut peer = Running::start(command.current_dir(&share).stdin(Stdio::null()));
         let pid = peer.wait_for(" ready").split_whitespace().nth(1).unwrap().to_owned();
         let places = [Place::Namespace { pid, netdev: Some("tap0"), fabric: "fabric" }, Place::Guest];
