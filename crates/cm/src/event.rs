@@ -114,9 +114,8 @@ impl Channel {
     /// The next event, for a caller that has read 8 bytes from the descriptor. `None` means read again.
     pub fn event_after_read(&self) -> Option<Event> {
         let mut table = self.manager.table();
-        let entry = table.entries.get_mut(&self.queue.after_read(|key| key)?)?;
+        let entry = table.entries.get_mut(&self.queue.after_read()?)?;
         let Report { kind, status, detail, newcomer } = entry.reports.pop_front()?;
-        entry.ledger.note_taken();
         let (tag, receipt) = (entry.tag, Receipt(entry.ledger.clone()));
         entry.waiting_requests -= usize::from(newcomer.is_some());
         let newcomer = newcomer.map(|key| Id::new(self.manager.clone(), key, &table.entries[&key]));

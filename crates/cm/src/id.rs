@@ -102,21 +102,19 @@ impl Entry {
     pub fn report(&mut self, report: Report) {
         self.waiting_requests += usize::from(report.newcomer.is_some());
         self.reports.push_back(report);
-        self.queue.push(self.key);
+        self.queue.push(self.key, &self.ledger);
     }
 
     /// Takes the reports off the channel, and leaves them in the entry.
     fn unqueue(&self) {
-        if !self.reports.is_empty() {
-            self.queue.discard(|&key| key == self.key);
-        }
+        self.queue.withdraw(&self.ledger);
     }
 
     /// Queues the reports that `keep` allows on `queue`, which becomes the id's.
     pub fn requeue(&mut self, queue: Arc<Queue>, keep: impl Fn(&Report) -> bool) {
         self.unqueue();
         self.reports.retain(keep);
-        self.reports.iter().for_each(|_| queue.push(self.key));
+        self.reports.iter().for_each(|_| queue.push(self.key, &self.ledger));
         self.queue = queue;
     }
 
@@ -127,12 +125,12 @@ impl Entry {
 
 impl Table {
     pub fn entry(&mut self, key: Key) -> Result<&mut Entry> {
-        self.entries.get_mut(&key).ok_or(Error::Closed)
+        self.entries.get_mut(&key).map(Box::as_mut).ok_or(Error::Closed)
     }
 
     pub fn add(&mut self, queue: Arc<Queue>, space: PortSpace, service: Service, tag: u64) -> &mut Entry {
         self.last_key += 1;
-        self.entries.entry(self.last_key).or_insert(Entry {
+        self.entries.entry(self.last_key).or_insert(Box::new(Entry {
             key: self.last_key,
             tag,
             space,
@@ -151,7 +149,7 @@ impl Table {
             reports: VecDeque::new(),
             waiting_requests: 0,
             ledger: Arc::default(),
-        })
+        }))
     }
 
     /// Ends an id's connection, frees its port, and refuses the requests that its program never took.

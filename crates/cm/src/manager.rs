@@ -21,7 +21,7 @@ pub(crate) struct Table {
     pub description: Description,
     /// Each device's.
     pub ports: Vec<Port>,
-    pub entries: HashMap<Key, Entry>,
+    pub entries: HashMap<Key, Box<Entry>>,
     /// The ids that listen, or that the program has bound, by the id of their service.
     pub servers: HashMap<u64, Vec<Key>>,
     /// Oldest first.

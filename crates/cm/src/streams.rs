@@ -95,7 +95,7 @@ impl Table {
                 && entry.lease.as_ref().is_some_and(|lease| lease.binding.serves(local.ip()))
         })?;
         let (&Entry { key: listener_key, space, service, tag, .. }, queue) =
-            (listener, listener.queue.clone());
+            (&**listener, listener.queue.clone());
         let path = self.path_between(self.link.locate(local).ok()??, None);
         let entry = self.add(queue, space, service, tag);
         entry.route =

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use crate::device::check_unused;
-use crate::event::{self, Events};
+use crate::event::Events;
 use crate::observer::Life;
 use crate::{Context, Error, Result};
 
@@ -34,7 +34,7 @@ impl CompletionChannel {
     /// Waits for an event, unless the descriptor was made non-blocking, and returns the tag of its queue.
     pub fn next_event(&self) -> Result<u64> {
         self.prepare_to_wait();
-        event::take(&self.0.events).map(|((), tag)| tag).map_err(Error::system("get a completion event"))
+        self.0.events.next().map(|((), tag)| tag).map_err(Error::system("get a completion event"))
     }
 
     /// For a caller that does its own waiting: the descriptor from which to read 8 bytes.
@@ -48,7 +48,7 @@ impl CompletionChannel {
 
     /// The tag of the next event's queue, after such a read. `None` means wait again.
     pub fn event_after_read(&self) -> Option<u64> {
-        event::take_after_read(&self.0.events).map(|((), tag)| tag)
+        self.0.events.after_read().map(|((), tag)| tag)
     }
 
     /// Fails while a completion queue uses the channel. Otherwise a drop frees it.

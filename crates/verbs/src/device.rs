@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use ghostnic_host::fork::Birth;
 
 use crate::adapter::Adapter;
-use crate::event::{self, Events};
+use crate::event::Events;
 use crate::key_table::stripe_of;
 use crate::link::{AnyPair, Link};
 use crate::management::Management;
@@ -152,13 +152,13 @@ impl Context {
 
     /// Waits for an event, unless the descriptor was made non-blocking.
     pub fn next_event(&self) -> Result<AsyncEvent> {
-        let (kind, tag) = event::take(&self.events).map_err(Error::system("get an asynchronous event"))?;
+        let (kind, tag) = self.events.next().map_err(Error::system("get an asynchronous event"))?;
         Ok(AsyncEvent { kind, tag })
     }
 
     /// The next event, for a caller that has itself read 8 bytes from the descriptor. `None` means read again.
     pub fn event_after_read(&self) -> Option<AsyncEvent> {
-        event::take_after_read(&self.events).map(|(kind, tag)| AsyncEvent { kind, tag })
+        self.events.after_read().map(|(kind, tag)| AsyncEvent { kind, tag })
     }
 
     pub(crate) fn check_owns(&self, what: &'static str, owner: &Self) -> Result<()> {

@@ -55,58 +55,38 @@ pub struct AsyncEvent {
     pub tag: u64,
 }
 
+/// A queue of events of kind `K`, each with the tag of its object.
+pub(crate) type Events<K> = EventQueue<(K, u64)>;
+
 /// An object's events in one queue.
 pub(crate) struct EventSource<K> {
     queue: Arc<Events<K>>,
-    subject: Arc<Subject>,
-}
-
-/// A queue of events of kind `K`, each with its object.
-pub(crate) type Events<K> = EventQueue<(K, Arc<Subject>)>;
-
-/// The object that events are about.
-pub(crate) struct Subject {
     tag: u64,
-    ledger: Ledger,
-}
-
-/// Waits for the next event, and returns its kind and its object's tag.
-pub(crate) fn take<K>(queue: &Events<K>) -> std::io::Result<(K, u64)> {
-    queue.next(enter)
-}
-
-/// Like [`take`], for a caller that has done the waiting by reading the queue's descriptor.
-pub(crate) fn take_after_read<K>(queue: &Events<K>) -> Option<(K, u64)> {
-    queue.after_read(enter)
-}
-
-fn enter<K>((kind, subject): (K, Arc<Subject>)) -> (K, u64) {
-    subject.ledger.note_taken();
-    (kind, subject.tag)
+    ledger: Arc<Ledger>,
 }
 
 impl<K> EventSource<K> {
     pub fn new(queue: Arc<Events<K>>, tag: u64) -> Self {
-        Self { queue, subject: Arc::new(Subject { tag, ledger: Ledger::default() }) }
+        Self { queue, tag, ledger: Arc::default() }
     }
 
     pub fn raise(&self, kind: K) {
-        self.queue.push((kind, self.subject.clone()));
+        self.queue.push((kind, self.tag), &self.ledger);
     }
 
     pub fn acknowledge(&self, events: u32) {
         // Once the count drops, another thread may free the object that holds `self`.
-        self.subject.clone().ledger.acknowledge(events);
+        self.ledger.clone().acknowledge(events);
     }
 
     /// Drops the events that the program has not taken yet.
     pub fn withdraw(&self) {
-        self.queue.discard(|(_, subject)| Arc::ptr_eq(subject, &self.subject));
+        self.queue.withdraw(&self.ledger);
     }
 
     /// Withdraws, then waits until the program has acknowledged what it took.
     pub fn settle(&self) {
         self.withdraw();
-        self.subject.ledger.settle();
+        self.ledger.settle();
     }
 }

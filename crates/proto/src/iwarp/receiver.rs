@@ -11,6 +11,7 @@ use zerocopy::FromBytes;
 use super::handshake::Terms;
 
 const CAPACITY: usize = 256 << 10;
+const FIRST_LENGTH: usize = 512;
 /// A payload from this size on is worth a system call of its own.
 const LONG: usize = 8 << 10;
 /// The end of a payload always comes through the buffer, so that its last byte can be made to land last.
@@ -152,7 +153,8 @@ struct Step {
 }
 
 pub struct Receiver {
-    buffer: Box<[u8]>,
+    /// It doubles, within its capacity, whenever it has been filled. So an idle stream touches little of it.
+    buffer: Vec<u8>,
     /// The bytes that have come and have not been dealt with.
     start: usize,
     end: usize,
@@ -167,7 +169,7 @@ impl Receiver {
     pub fn new(terms: &Terms) -> Self {
         let ready = if terms.role == Role::Responder { terms.ready } else { Ready::empty() };
         Self {
-            buffer: vec![0; CAPACITY].into(),
+            buffer: Vec::with_capacity(CAPACITY),
             start: 0,
             end: 0,
             crc: terms.crc,
@@ -259,6 +261,9 @@ impl Receiver {
     /// Where to put the bytes that come next, after any that go straight to their place. `peek` has found nothing.
     #[inline]
     pub fn room(&mut self) -> &mut [u8] {
+        if self.end == self.buffer.len() {
+            self.buffer.resize((2 * self.end).clamp(FIRST_LENGTH, CAPACITY), 0);
+        }
         if self.start == self.end || CAPACITY - self.start < 2 * fpdu::LONGEST {
             self.buffer.copy_within(self.start..self.end, 0);
             (self.start, self.end) = (0, self.end - self.start);
@@ -268,7 +273,8 @@ impl Receiver {
             Some(_) => LOOK_AHEAD,
             None => 4 * LONG,
         };
-        &mut self.buffer[self.end..CAPACITY.min(self.end + wanted)]
+        let end = self.buffer.len().min(self.end + wanted);
+        &mut self.buffer[self.end..end]
     }
 
     /// The first `direct` bytes that came went to their place, and `buffered` more into the room.

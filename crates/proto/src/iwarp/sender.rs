@@ -16,7 +16,8 @@ const LONGEST_FPDU: usize = 1 << 16;
 const SHORTEST_SEGMENT: usize = 128;
 
 pub struct Sender {
-    buffer: Box<[u8]>,
+    /// It grows within its capacity, so that an idle stream touches little of it.
+    buffer: Vec<u8>,
     /// The bytes that TCP has not taken yet.
     start: usize,
     end: usize,
@@ -33,7 +34,7 @@ impl Sender {
     pub fn new(terms: &Terms, tcp_segment: usize) -> Self {
         let longest_segment = fpdu::segment_that_fits(tcp_segment.min(LONGEST_FPDU), terms.markers);
         Self {
-            buffer: vec![0; CAPACITY].into(),
+            buffer: Vec::with_capacity(CAPACITY),
             start: 0,
             end: 0,
             crc: terms.crc,
@@ -84,7 +85,13 @@ impl Sender {
         let place = Place { number, offset: to.offset.wrapping_add(done.into()), ..to };
         let header = Header { opcode, is_last: done + count == length, place };
 
-        let (room, segment) = (&mut self.buffer[self.end..], header_bytes + count as usize);
+        let segment = header_bytes + count as usize;
+        // Markers add less than that.
+        let needed = CAPACITY.min(self.end + 2 * fpdu::bytes(segment));
+        if self.buffer.len() < needed {
+            self.buffer.resize(needed, 0);
+        }
+        let room = &mut self.buffer[self.end..];
         let payload = header.emit(&mut room[fpdu::LENGTH_BYTES..][..segment]);
         fill(payload, self.end - self.start + fpdu::LENGTH_BYTES + header_bytes)?;
         fpdu::enclose(room, segment);

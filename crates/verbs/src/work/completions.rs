@@ -57,7 +57,23 @@ struct Contents {
     options: CompletionOptions,
     queues: Vec<Arc<Retired>>,
     vacant_queues: Vec<u32>,
+    /// Places in `queues` whose entries are void. They are removed together, since that visits every entry.
+    forgotten: Vec<u32>,
 }
+
+impl Contents {
+    fn add_queue(&mut self, retired: Arc<Retired>) -> u32 {
+        if let Some(place) = self.vacant_queues.pop() {
+            self.queues[place as usize] = retired;
+            return place;
+        }
+        self.queues.push(retired);
+        self.queues.len() as u32 - 1
+    }
+}
+
+/// A reset removes its completions at once if that visits no more than this many for each reset that waits.
+const ENTRIES_PER_RESET: usize = 256;
 
 pub(crate) struct CompletionStore {
     contents: Lock<Contents>,
@@ -86,6 +102,7 @@ impl CompletionStore {
             options: CompletionOptions::default(),
             queues: Vec::new(),
             vacant_queues: Vec::new(),
+            forgotten: Vec::new(),
         };
         Ok(Self {
             contents: Lock::new(contents),
@@ -102,7 +119,9 @@ impl CompletionStore {
     }
 
     pub fn resize(&self, capacity: u32) -> Result<()> {
-        let entries = &mut self.contents.lock().entries;
+        let contents = &mut *self.contents.lock();
+        self.purge(contents);
+        let entries = &mut contents.entries;
         let most = self.adapter.description.limits.completions_per_queue;
         Error::check_range("cqe", capacity, entries.len().max(1) as u32, most)?;
         let mut resized = Fifo::new(capacity, "a completion queue")?;
@@ -119,9 +138,26 @@ impl CompletionStore {
         self.contents.lock().options = options;
     }
 
+    /// Removes the entries of queues that were reset.
+    #[cold]
+    #[inline(never)]
+    fn purge(&self, contents: &mut Contents) {
+        let Contents { entries, forgotten, vacant_queues, .. } = contents;
+        if !forgotten.is_empty() {
+            forgotten.sort_unstable();
+            entries.retain(|entry| forgotten.binary_search(&entry.queue).is_err());
+            vacant_queues.append(forgotten);
+            self.length.store(entries.len(), Ordering::Relaxed);
+        }
+    }
+
     /// Deals with a queue that is full or broken. Returns whether there is room now.
     #[cold]
     fn make_room(&self, contents: &mut Contents) -> bool {
+        self.purge(contents);
+        if !contents.entries.is_full() {
+            return !contents.overrun;
+        }
         if contents.options.ignore_overrun {
             contents.entries.drop_front();
         } else if !std::mem::replace(&mut contents.overrun, true) {
@@ -147,6 +183,10 @@ impl CompletionStore {
         let contents = &mut *self.contents.lock();
         contents.missed = Arming::Unreachable;
         self.found_empty.store(false, Ordering::Relaxed);
+        if !contents.forgotten.is_empty() {
+            self.purge(contents);
+            self.found_empty.store(self.len() == 0, Ordering::Relaxed);
+        }
         let mut taken = 0;
         while taken < most
             && let Some(entry) = contents.entries.front()
@@ -173,6 +213,7 @@ impl CompletionStore {
             self.adapter.armed_queues.fetch_add(1, Ordering::SeqCst);
         }
         contents.arming = contents.arming.max(if solicited_only { Arming::Solicited } else { Arming::Any });
+        self.purge(&mut contents);
         if self.found_empty.load(Ordering::Relaxed) && self.len() != 0 && contents.arming >= contents.missed {
             self.announce(contents);
         }
@@ -215,13 +256,8 @@ pub(super) struct Reporter {
 
 impl Reporter {
     pub fn new(store: &Arc<CompletionStore>, shared: Option<Arc<AtomicU32>>) -> Self {
-        let mut contents = store.contents.lock();
-        let queue = contents.vacant_queues.pop().unwrap_or_else(|| {
-            contents.queues.push(Arc::default());
-            contents.queues.len() as u32 - 1
-        });
         let retired = Arc::new(Retired { count: AtomicU32::new(0), shared });
-        contents.queues[queue as usize] = retired.clone();
+        let queue = store.contents.lock().add_queue(retired.clone());
         Self { store: store.clone(), queue, retired }
     }
 
@@ -261,12 +297,15 @@ impl Reporter {
     }
 
     /// Removes this queue's completions, as a card does on reset, and frees the first `posted` slots.
-    pub fn forget(&self, posted: u64) {
-        let mut contents = self.store.contents.lock();
+    pub fn forget(&mut self, posted: u64) {
+        let contents = &mut *self.store.contents.lock();
         if self.slots_in_use(posted) != 0 {
-            contents.entries.retain(|entry| entry.queue != self.queue);
-            self.store.length.store(contents.entries.len(), Ordering::Relaxed);
             self.retired.advance_to(posted as u32);
+            contents.forgotten.push(self.queue);
+            if contents.entries.len() <= contents.forgotten.len() * ENTRIES_PER_RESET {
+                self.store.purge(contents);
+            }
+            self.queue = contents.add_queue(self.retired.clone());
         }
     }
 }
