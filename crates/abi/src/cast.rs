@@ -6,11 +6,12 @@ use std::any::TypeId;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 use std::fmt::Display;
-use std::mem::offset_of;
+use std::mem::{MaybeUninit, offset_of};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ghostnic_host::cancellation::Postponed;
 use ghostnic_host::fork::Birth;
+use ghostnic_host::scarcity::without_loans;
 
 use crate::c::{ibv_context, verbs_context};
 use crate::guard::{Errno, Result};
@@ -113,8 +114,21 @@ pub fn create<H: Handle>(
     siblings: Option<&Children>,
     make: impl FnOnce(u64) -> Result<(H, H::Hidden)>,
 ) -> Result<*mut H> {
-    let room = Box::<Object<H>>::new_uninit();
-    let (visible, hidden) = make((room.as_ptr() as usize + offset_of!(Object<H>, visible)) as u64)?;
+    let (room, made) = without_loans(|| {
+        let room = Box::<Object<H>>::new_uninit();
+        make((room.as_ptr() as usize + offset_of!(Object<H>, visible)) as u64).map(|made| (room, made))
+    })??;
+    Ok(enter(siblings, room, made))
+}
+
+/// Like [`create`], for what is soon given back and must not be lost for want of memory.
+pub fn create_briefly<H: Handle>(visible: H, hidden: H::Hidden) -> *mut H {
+    enter(None, Box::new_uninit(), (visible, hidden))
+}
+
+type Room<H> = Box<MaybeUninit<Object<H>>>;
+
+fn enter<H: Handle>(siblings: Option<&Children>, room: Room<H>, (visible, hidden): (H, H::Hidden)) -> *mut H {
     let mut list = siblings.map(Children::lock);
     let serial = list.as_ref().and_then(|list| list.last_key_value()).map_or(0, |(last, _)| last + 1);
     let siblings = siblings.map_or(std::ptr::null(), std::ptr::from_ref);
@@ -124,7 +138,7 @@ pub fn create<H: Handle>(
     if let Some(list) = &mut list {
         list.insert(serial, Child { address: object as usize, end: end::<H> });
     }
-    Ok(object.wrapping_byte_add(offset_of!(Object<H>, visible)).cast())
+    object.wrapping_byte_add(offset_of!(Object<H>, visible)).cast()
 }
 
 /// Frees an object, unless `retire` refuses.

@@ -20,3 +20,6 @@ mod sysfs;
 mod umad;
 mod unsupported;
 mod verbs;
+
+#[global_allocator]
+static ALLOCATOR: ghostnic_host::scarcity::Allocator = ghostnic_host::scarcity::Allocator;

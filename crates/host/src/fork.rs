@@ -95,6 +95,10 @@ impl PrivateFd {
         let mut nursery = Nursery::enter();
         Ok(nursery.keep(open().map_err(Into::into)?))
     }
+
+    pub fn duplicate(&self) -> io::Result<Self> {
+        Self::open(|| rustix::io::fcntl_dupfd_cloexec(self, 0))
+    }
 }
 
 impl AsFd for PrivateFd {

@@ -19,6 +19,7 @@ pub mod mapping;
 pub mod per_process;
 pub mod pulse;
 pub mod ring;
+pub mod scarcity;
 pub mod socket;
 pub mod tcp;
 pub mod thread;

@@ -125,7 +125,12 @@ impl Socket {
         self.receive_with(message, RecvFlags::empty())
     }
 
-    pub(crate) fn receive_with(&self, message: &mut [u8], flags: RecvFlags) -> io::Result<Received> {
+    /// Like [`Socket::receive`], but the message stays. So its descriptors are not lost if we have no room for them.
+    pub fn peek(&self, message: &mut [u8]) -> io::Result<Received> {
+        self.receive_with(message, RecvFlags::PEEK)
+    }
+
+    fn receive_with(&self, message: &mut [u8], flags: RecvFlags) -> io::Result<Received> {
         let mut nursery = Nursery::enter();
         let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut room);

@@ -1,31 +1,90 @@
 //! The thread that works for a program which does not call us, and what it sleeps on.
 
+use std::ffi::{CStr, c_void};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::thread::JoinHandle;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, epoll, poll};
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
+use crate::cancellation::Postponed;
 use crate::fork::PrivateFd;
 
-/// Starts a thread that takes none of the program's signals, and that runs promptly when woken.
-pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: `sigfillset` initialises `all`, and `pthread_sigmask` initialises `before`.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+/// The least stack of a thread of ours, whatever the program's default is.
+const STACK_BYTES: usize = 2 << 20;
+
+type Work = Box<dyn FnOnce() + Send>;
+
+/// A running thread. Unlike the standard library's, it does not end the process if memory runs out as it starts.
+#[must_use]
+pub struct JoinHandle(libc::pthread_t);
+
+impl JoinHandle {
+    /// Waits for the thread's end, by a panic too.
+    pub fn join(self) {
+        let _cancellation = Postponed::begin();
+        // SAFETY: the thread was never detached, and this takes the only handle.
+        unsafe { libc::pthread_join(self.0, ptr::null_mut()) };
     }
-    let thread = std::thread::Builder::new().name(name.into()).spawn(|| {
+}
+
+extern "C" fn run(work: *mut c_void) -> *mut c_void {
+    // SAFETY: `spawn` has given up this box.
+    let work = unsafe { Box::from_raw(work.cast::<Work>()) };
+    let _ = catch_unwind(AssertUnwindSafe(work));
+    ptr::null_mut()
+}
+
+/// Starts a thread that takes none of the program's signals, and that runs promptly when woken.
+pub fn spawn(name: &'static CStr, work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle> {
+    let work = Box::into_raw(Box::<Work>::new(Box::new(move || {
+        // The name is only for onlookers.
+        let _ = rustix::thread::set_name(name);
         ask_to_run_promptly();
         work();
-    });
-    // SAFETY: `before` was initialised above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
-    thread
+    })));
+    let _signals = BlockedSignals::new();
+    let (mut attributes, mut stack_bytes, mut thread) = (MaybeUninit::uninit(), 0, MaybeUninit::uninit());
+    // SAFETY: each call initialises what the next ones use. The box becomes the thread's, or else is ours again.
+    unsafe {
+        let attributes = attributes.as_mut_ptr();
+        libc::pthread_attr_init(attributes);
+        libc::pthread_attr_getstacksize(attributes, &raw mut stack_bytes);
+        libc::pthread_attr_setstacksize(attributes, stack_bytes.max(STACK_BYTES));
+        let errno = libc::pthread_create(thread.as_mut_ptr(), attributes, run, work.cast());
+        libc::pthread_attr_destroy(attributes);
+        if errno != 0 {
+            drop(Box::from_raw(work));
+            return Err(io::Error::from_raw_os_error(errno));
+        }
+        Ok(JoinHandle(thread.assume_init()))
+    }
+}
+
+/// Keeps the program's signal handlers off this thread, and off those that it starts.
+pub(crate) struct BlockedSignals(libc::sigset_t);
+
+impl BlockedSignals {
+    pub fn new() -> Self {
+        // SAFETY: a signal set is plain integers, and both outlive the calls.
+        unsafe {
+            let (mut all, mut before) = std::mem::zeroed();
+            libc::sigfillset(&mut all);
+            libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut before);
+            Self(before)
+        }
+    }
+}
+
+impl Drop for BlockedSignals {
+    fn drop(&mut self) {
+        // SAFETY: the set is valid, and the old one need not be returned.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, std::ptr::null_mut()) };
+    }
 }
 
 /// With the shortest time slice, a waking thread preempts one that spins on its core (Linux 6.12 and later).

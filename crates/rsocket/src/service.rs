@@ -5,11 +5,10 @@ use std::ops::Deref;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
-use std::thread::JoinHandle;
 
 use ghostnic_cm::{Channel, Manager};
 use ghostnic_host::fork::PrivateFd;
-use ghostnic_host::thread::{self, Watcher};
+use ghostnic_host::thread::{self, JoinHandle, Watcher};
 use ghostnic_verbs::{Limits, ProtectionDomain};
 use rustix::event::{EventfdFlags, eventfd};
 
@@ -137,7 +136,7 @@ impl Drop for LentWaker<'_> {
 pub struct Service {
     pub(crate) common: Arc<Common>,
     stop: Waker,
-    thread: Option<JoinHandle<()>>,
+    thread: Option<JoinHandle>,
 }
 
 impl Service {
@@ -155,7 +154,7 @@ impl Service {
         rustix::io::ioctl_fionbio(&common.channel, true)?;
         common.watch(&common.channel, CONNECTION_EVENTS)?;
         let served = common.clone();
-        let thread = thread::spawn("ghostnic-socket", move || served.run())?;
+        let thread = thread::spawn(c"ghostnic-socket", move || served.run())?;
         Ok(Self { common, stop, thread: Some(thread) })
     }
 }
@@ -163,7 +162,6 @@ impl Service {
 impl Drop for Service {
     fn drop(&mut self) {
         self.stop.wake();
-        // A thread that panicked has ended too.
-        let _ = self.thread.take().map(JoinHandle::join);
+        self.thread.take().into_iter().for_each(JoinHandle::join);
     }
 }

@@ -144,7 +144,7 @@ unsafe fn take(events: &Channel, channel: *mut rdma_event_channel) -> Result<Opt
         failed_connection(&name.to_string_lossy(), event.status, explain_event(event.kind, event.status));
     }
     let visible = to_c(&event, id, listener);
-    cast::create(None, |_| Ok((visible, (event.detail, event.receipt)))).map(Some)
+    Ok(Some(cast::create_briefly(visible, (event.detail, event.receipt))))
 }
 
 pub unsafe extern "C-unwind" fn get(channel: *mut rdma_event_channel, out: *mut *mut rdma_cm_event) -> c_int {

@@ -5,12 +5,11 @@ use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Barrier};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use ghostnic_host::adoption::EngineThread;
 use ghostnic_host::lock::Lock;
-use ghostnic_host::thread::{self, Alarm, Watcher};
+use ghostnic_host::thread::{self, Alarm, JoinHandle, Watcher};
 use ghostnic_verbs::interference::Task;
 
 /// While the program polls, the thread looks only this often, since waking it would disturb the poller.
@@ -36,7 +35,7 @@ struct Shared {
 
 pub struct Timers {
     shared: Arc<Shared>,
-    thread: Lock<Option<JoinHandle<()>>>,
+    thread: Lock<Option<JoinHandle>>,
 }
 
 impl Shared {
@@ -81,7 +80,7 @@ impl Timers {
         let shared = Arc::new(Shared { agenda, has_tasks, alarm, is_stopping });
         let started = Arc::new(Barrier::new(2));
         let (its_share, its_start) = (shared.clone(), started.clone());
-        let thread = thread::spawn("ghostnic-faults", move || {
+        let thread = thread::spawn(c"ghostnic-faults", move || {
             let registration = EngineThread::register();
             its_start.wait();
             its_share.serve(&watcher, &registration);
@@ -116,7 +115,6 @@ impl Timers {
         };
         drop(tasks);
         let thread = self.thread.lock().take();
-        // A thread that panicked has ended too.
-        let _ = thread.map(JoinHandle::join);
+        thread.into_iter().for_each(JoinHandle::join);
     }
 }

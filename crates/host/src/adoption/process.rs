@@ -68,25 +68,3 @@ pub fn current_thread() -> usize {
     // SAFETY: it has no precondition.
     unsafe { libc::pthread_self() as usize }
 }
-
-/// Keeps the program's signal handlers, which may write to any memory, off this thread.
-pub struct BlockedSignals(libc::sigset_t);
-
-impl BlockedSignals {
-    pub fn new() -> Self {
-        // SAFETY: a signal set is plain integers, and both outlive the calls.
-        unsafe {
-            let (mut all, mut before) = std::mem::zeroed();
-            libc::sigfillset(&mut all);
-            libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut before);
-            Self(before)
-        }
-    }
-}
-
-impl Drop for BlockedSignals {
-    fn drop(&mut self) {
-        // SAFETY: the set is valid, and the old one need not be returned.
-        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, std::ptr::null_mut()) };
-    }
-}

@@ -13,11 +13,12 @@ use super::engine_thread::{self, Parked};
 use super::extent::{Extent, Extents};
 use super::give_back::{Peers, READ_WRITE};
 use super::guard::Guard;
-use super::process::{BlockedSignals, Status, Valgrind};
+use super::process::{Status, Valgrind};
 use super::table::Table;
 use super::{Arena, Owner, Refusal, Window, copy, eligibility, fork, memory_lock};
 use crate::address_space::maps::Backing;
 use crate::address_space::{pointer, populate};
+use crate::thread::BlockedSignals;
 
 type Windows = ArrayVec<Window, 64>;
 

@@ -3,12 +3,11 @@
 use std::io;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Barrier};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use ghostnic_host::adoption::EngineThread;
 use ghostnic_host::fabric::Desk;
-use ghostnic_host::thread::{self, Sleeper};
+use ghostnic_host::thread::{self, JoinHandle, Sleeper};
 
 use super::{Caller, Carrier, DESK, Effort, OWN, POLLS_AFTER_ARMING};
 
@@ -29,7 +28,7 @@ const PACKETS_OF_A_STREAM: u32 = 8;
 /// A carrier with its thread, which ends when this is dropped.
 pub struct Progress<C: Carrier> {
     pub carrier: Arc<C>,
-    thread: Option<JoinHandle<()>>,
+    thread: Option<JoinHandle>,
 }
 
 impl<C: Carrier> Progress<C> {
@@ -38,7 +37,7 @@ impl<C: Carrier> Progress<C> {
         carrier.driver().watcher.watch(&desk, DESK)?;
         let started = Arc::new(Barrier::new(2));
         let (its_carrier, its_start) = (carrier.clone(), started.clone());
-        let thread = thread::spawn("ghostnic", move || {
+        let thread = thread::spawn(c"ghostnic", move || {
             let (carrier, registration) = (&*its_carrier, EngineThread::register());
             let sleeper = Sleeper::new(&carrier.driver().watcher, carrier.inputs());
             its_start.wait();
@@ -56,8 +55,7 @@ impl<C: Carrier> Drop for Progress<C> {
         let driver = self.carrier.driver();
         driver.is_closing.store(true, SeqCst);
         driver.bell.wake();
-        // A thread that panicked has ended too.
-        let _ = self.thread.take().map(JoinHandle::join);
+        self.thread.take().into_iter().for_each(JoinHandle::join);
     }
 }
 

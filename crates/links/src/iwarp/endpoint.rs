@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ghostnic_host::scarcity::without_loans;
 use ghostnic_proto::iwarp::Receiver;
 use ghostnic_proto::iwarp::handshake::Terms;
 use ghostnic_verbs::link::{Endpoint, Work};
@@ -101,6 +102,8 @@ impl IwarpEndpoint {
         // Cards place a segment at once only if it has whole FPDUs.
         let tcp_segment = if core.interface.is_private { usize::MAX } else { line.socket.segment_bytes()? };
         let ports = [line.socket.local_address()?.port(), line.peer.port()];
+        let (receiver, mut outbound) =
+            without_loans(|| (Receiver::new(terms), Outbound::new(terms, tcp_segment, work.next_request())))?;
         core.driver.watcher.unwatch(&line.socket);
         core.streams.watch(&line.socket, work.number().into())?;
         core.streams.report_room(&line.socket, work.number().into(), true)?;
@@ -108,8 +111,7 @@ impl IwarpEndpoint {
         core.driver.reserve_timers(count);
         core.bursts.reserve(count);
         work.open_stream(line.peer.ip(), ports, terms.incoming_reads, terms.outgoing_reads);
-        let inbound = Inbound { receiver: Receiver::new(terms), messages: 0, receives: 0 };
-        let mut outbound = Outbound::new(terms, tcp_segment, work.next_request());
+        let inbound = Inbound { receiver, messages: 0, receives: 0 };
         if error.is_none() {
             outbound.say_ready(terms);
         }

@@ -76,6 +76,13 @@ impl Core {
         }
     }
 
+    /// Has datagrams for a member wait until the thread attends to its socket, which is soon.
+    pub(super) fn hold_datagrams(&self, member: MemberId, socket: &Socket) -> io::Result<()> {
+        self.watcher.report_room(socket, member.0, true)?;
+        self.exchange.waiting.lock().insert(member, VecDeque::new());
+        Ok(())
+    }
+
     /// Sends what now fits of the datagrams that wait for a peer.
     pub(super) fn send_waiting_datagrams(&self, peer: &Peer) {
         let mut waiting = self.exchange.waiting.lock();

@@ -26,7 +26,6 @@ mod timers;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Barrier};
-use std::thread::JoinHandle;
 
 use ghostnic_host::adoption::{Arena, EngineThread};
 use ghostnic_host::doorbell::Doorbell;
@@ -35,7 +34,7 @@ use ghostnic_host::foreign::Span;
 use ghostnic_host::fork::{Birth, PrivateFd};
 use ghostnic_host::lock::Lock;
 use ghostnic_host::mapping::Shared;
-use ghostnic_host::thread::{self, Watcher};
+use ghostnic_host::thread::{self, JoinHandle, Watcher};
 use ghostnic_verbs::link::{Adapter, AnyPair, Blueprint, Grant, Halves, Hold, Link, TargetRecord};
 use ghostnic_verbs::management::Management;
 use ghostnic_verbs::{Error, Gid, Limits, Result};
@@ -131,7 +130,7 @@ impl Core {
 /// One member of a fabric, as a link.
 pub struct LocalLink {
     core: Arc<Core>,
-    thread: Option<JoinHandle<()>>,
+    thread: Option<JoinHandle>,
 }
 
 impl LocalLink {
@@ -141,7 +140,7 @@ impl LocalLink {
             Arc::new(Core::new(adapter, member, tiers).map_err(Error::system("set up shared memory"))?);
         let started = Arc::new(Barrier::new(2));
         let (its_core, its_start) = (core.clone(), started.clone());
-        let thread = thread::spawn("ghostnic", move || {
+        let thread = thread::spawn(c"ghostnic", move || {
             let registration = EngineThread::register();
             its_core.page.shared.pulse.beat_during(|| {
                 its_start.wait();
@@ -218,7 +217,6 @@ impl Drop for LocalLink {
     fn drop(&mut self) {
         self.core.activity.closing.store(true, SeqCst);
         self.core.bell.wake();
-        // A thread that panicked has ended too.
-        let _ = self.thread.take().map(JoinHandle::join);
+        self.thread.take().into_iter().for_each(JoinHandle::join);
     }
 }

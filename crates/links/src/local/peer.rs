@@ -2,6 +2,9 @@
 //!
 //! A member that wants to send connects, and says hello with a channel of its own. It can fill the channel at
 //! once, so a stopped peer holds up no call. The peer's thread says hello back.
+//!
+//! A hello that cannot be said or heard, for want of descriptors or memory, waits until it can. Meanwhile the
+//! member looks stopped to its peer, and nothing is lost.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -16,12 +19,14 @@ use ghostnic_host::foreign::Span;
 use ghostnic_host::fork::PrivateFd;
 use ghostnic_host::lock::Lock;
 use ghostnic_host::mapping::Shared;
+use ghostnic_host::scarcity::is_shortage;
 use ghostnic_host::socket::{Received, Socket};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::Core;
 use super::outbound::Outbound;
 use super::packet::Channel;
+use super::page::Page;
 use super::reach::View;
 
 /// A peer's channel to us.
@@ -39,6 +44,10 @@ pub struct Peer {
     /// For our next [`super::packet::Packet::receipt`].
     pub receipt: AtomicU32,
     gone: AtomicBool,
+    /// The file of our channel, until our hello has carried it to the peer.
+    unsent_channel: Lock<Option<PrivateFd>>,
+    /// Whether we have yet to say hello back.
+    is_owed_answer: AtomicBool,
 }
 
 impl Peer {
@@ -88,8 +97,8 @@ impl Roster {
     fn enter<'a>(&self, peers: &'a mut HashMap<MemberId, Arc<Peer>>, id: MemberId) -> &'a Arc<Peer> {
         peers.entry(id).or_insert_with(|| {
             self.changes.fetch_add(1, Release);
-            let (view, outbound, inbound, receipt, gone) = Default::default();
-            Arc::new(Peer { id, view, outbound, inbound, receipt, gone })
+            let (view, outbound, inbound, receipt, gone, unsent_channel, is_owed_answer) = Default::default();
+            Arc::new(Peer { id, view, outbound, inbound, receipt, gone, unsent_channel, is_owed_answer })
         })
     }
 
@@ -117,6 +126,9 @@ pub struct Greeting {
     channel: Option<Shared<Channel>>,
 }
 
+/// A caller's socket, and all that its hello carries.
+const DESCRIPTORS_TO_HEAR: usize = 5;
+
 fn protocol_error() -> io::Error {
     io::Error::from_raw_os_error(libc::EPROTO)
 }
@@ -132,10 +144,10 @@ impl Core {
         socket.send(hello.as_bytes(), &descriptors)
     }
 
-    /// Reads a hello if one has come. A socket that has closed is an error.
+    /// Reads a hello if one has come. A socket that has closed is an error. After any error the hello is still there.
     pub(super) fn hear_hello(&self, socket: &Socket, with_channel: bool) -> io::Result<Option<Greeting>> {
         let mut hello = Hello::new_zeroed();
-        let mut descriptors = match socket.receive(hello.as_mut_bytes())? {
+        let mut descriptors = match socket.peek(hello.as_mut_bytes())? {
             Received::Nothing => return Ok(None),
             Received::Closed => return Err(io::ErrorKind::ConnectionReset.into()),
             Received::Message(length, descriptors) if length == size_of::<Hello>() => descriptors.into_iter(),
@@ -156,8 +168,15 @@ impl Core {
                 && Span::writing(&mut seen, |seen| seen.pull_from(pid, hello.probe)).is_ok()
                 && seen == hello.member.to_ne_bytes()
         });
+        socket.receive_bytes(hello.as_mut_bytes())?;
         let view = View::new(page, bell, hello.lid as u16, process, arena, self.mapped_regions.clone());
         Ok(Some(Greeting { from: MemberId(hello.member), view, channel }))
+    }
+
+    /// Fails if we could not take in a new peer now, so that the program hears of it from the call that it is in.
+    fn rehearse_hearing(&self) -> io::Result<()> {
+        let copies = (0..DESCRIPTORS_TO_HEAR).map(|_| self.page_file.duplicate());
+        Shared::<Page>::of_peer(&copies.collect::<io::Result<Vec<_>>>()?[0]).map(drop)
     }
 
     /// The peer with this id, with a channel to it.
@@ -172,26 +191,56 @@ impl Core {
         }
         let socket = self.member.connect(id)?;
         let (channel, file) = Shared::create("ghostnic-channel")?;
-        self.say_hello(&socket, Some(file.as_fd()))?;
+        if peers.get(&id).is_none_or(|peer| peer.view.get().is_none()) {
+            self.rehearse_hearing()?;
+        }
+        let unsent = match self.say_hello(&socket, Some(file.as_fd())) {
+            // Linux limits the descriptors that a user has on their way, and each hello that is heard makes room.
+            Err(error) if is_shortage(&error) => Some(file),
+            said => said.map(|()| None)?,
+        };
         // The thread looks the peer up under the lock that we hold, so it cannot come too early.
         self.watcher.watch(&socket, id.0)?;
+        if unsent.is_some() {
+            self.hold_datagrams(id, &socket)?;
+        }
         let peer = self.roster.enter(&mut peers, id);
+        *peer.unsent_channel.lock() = unsent;
         peer.outbound.get_or_init(|| Outbound::new(socket, channel));
         Ok(peer.clone())
     }
 
-    /// Takes in a member that called us, and says hello back.
-    pub(super) fn welcome(&self, socket: Socket, greeting: Greeting) {
-        let Greeting { from, view, channel: Some(channel) } = greeting else { return };
+    /// Takes in a member that called us. [`Core::answer`] is to follow.
+    pub(super) fn welcome(&self, socket: Socket, greeting: Greeting) -> Option<Arc<Peer>> {
+        let Greeting { from, view, channel: Some(channel) } = greeting else { return None };
         let peer = self.roster.enter(&mut self.roster.peers.lock(), from).clone();
         let view = peer.view.get_or_init(|| view);
         channel.responder_pulls.store(view.can_pull().into(), Relaxed);
         channel.responder_maps.store(view.can_map().into(), Relaxed);
-        // Even if the caller has gone, what it left in the channel is delivered before it is retired.
-        let answered = self.say_hello(&socket, None);
-        if peer.inbound.set(Inbound { socket, channel }).is_err() || answered.is_err() {
+        peer.is_owed_answer.store(true, Relaxed);
+        if peer.inbound.set(Inbound { socket, channel }).is_err() {
             peer.hang_up();
         }
+        Some(peer)
+    }
+
+    /// Says hello back, unless that has been done.
+    pub(super) fn answer(&self, peer: &Peer) -> io::Result<()> {
+        if let Some(inbound) = peer.inbound.get().filter(|_| peer.is_owed_answer.load(Relaxed)) {
+            self.say_hello(&inbound.socket, None)?;
+            peer.is_owed_answer.store(false, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Says the hello of our own call, unless that has been done.
+    pub(super) fn finish_call(&self, peer: &Peer, socket: &Socket) -> io::Result<()> {
+        let mut unsent = peer.unsent_channel.lock();
+        if let Some(file) = &*unsent {
+            self.say_hello(socket, Some(file.as_fd()))?;
+            *unsent = None;
+        }
+        Ok(())
     }
 }
 

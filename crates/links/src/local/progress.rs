@@ -114,7 +114,7 @@ impl<'a> ProgressThread<'a> {
         while !core.activity.closing.load(SeqCst) {
             let timeout = if dozing { Some(DOZE) } else { self.prepare_to_sleep() };
             // A peer that saw `Polled` made no fence, so the sleep after a doze is short too.
-            let timeout = timeout.or((was_dozing || self.reception.is_behind).then_some(DOZE));
+            let timeout = timeout.or(was_dozing.then_some(DOZE)).or(self.reception.patience());
             let Ok(rung) = self.wait(timeout) else { return };
             let kicked = attention.take_kick();
             let polling = self.program_polls();
@@ -156,8 +156,9 @@ impl<'a> ProgressThread<'a> {
             }
             rung = true;
         })?;
-        if self.reception.is_behind && !rung {
-            self.reception.accept(core);
+        if self.reception.patience().is_some() {
+            let _working = self.registration.work();
+            rung |= self.reception.catch_up(core);
         }
         Ok(rung)
     }

@@ -17,6 +17,9 @@ use super::page::{Page, Published, WINDOWS};
 /// Regions of all peers that one member keeps mapped. The program needs most of `vm.max_map_count` itself.
 const MOST_MAPPED: usize = 4096;
 
+/// A longer window takes a slower tier. Garbage in its length must not use up our address space.
+const LONGEST_WINDOW: usize = 64 << 30;
+
 /// The windows of one publication of a peer's region.
 struct Mapped {
     stamp: u64,
@@ -151,7 +154,8 @@ impl View {
             .fetch_update(Relaxed, Relaxed, |count| (count < MOST_MAPPED).then_some(count + 1))
             .ok()?;
         let mappings = published.windows.map(|window| {
-            (window.length != 0)
+            (1..=LONGEST_WINDOW)
+                .contains(&window.length)
                 .then(|| Mapping::of_sealed(arena, window.offset, window.length).ok())
                 .flatten()
         });

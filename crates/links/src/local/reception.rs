@@ -1,7 +1,11 @@
 //! The progress thread's dealings with sockets: callers, their hellos, and hang-ups.
 
-use foldhash::HashMap;
+use std::io;
+use std::time::{Duration, Instant};
+
+use foldhash::{HashMap, HashSet};
 use ghostnic_host::fabric::MemberId;
+use ghostnic_host::scarcity::is_shortage;
 use ghostnic_host::socket::Socket;
 
 use super::Core;
@@ -15,28 +19,54 @@ pub const MANAGEMENT_ALARM: u64 = FIRST_TOKEN + 2;
 pub const DESK: u64 = FIRST_TOKEN + 3;
 pub const LISTENER: u64 = FIRST_TOKEN + 4;
 
+/// Nothing tells when a shortage ends, so we look this often.
+const PAUSE: Duration = Duration::from_millis(5);
+
 pub struct Reception {
     next_token: u64,
     /// Accepted sockets that have not said hello.
     strangers: HashMap<u64, Socket>,
     /// Whose accepted socket each other token stands for.
     callers: HashMap<u64, MemberId>,
-    /// Accepting failed, for lack of descriptors or memory, and must be tried again.
-    pub is_behind: bool,
+    /// The tokens whose sockets we could not deal with for want of descriptors or memory, and when to try again.
+    postponed: HashSet<u64>,
+    next_try: Instant,
 }
 
 impl Reception {
     pub fn new() -> Self {
-        Self {
-            next_token: LISTENER + 1,
-            strangers: HashMap::default(),
-            callers: HashMap::default(),
-            is_behind: false,
+        let (strangers, callers, postponed) = Default::default();
+        Self { next_token: LISTENER + 1, strangers, callers, postponed, next_try: Instant::now() }
+    }
+
+    /// How long the thread may sleep before [`Reception::catch_up`].
+    pub fn patience(&self) -> Option<Duration> {
+        (!self.postponed.is_empty()).then_some(PAUSE)
+    }
+
+    /// Tries again what was postponed, if it is time. Returns whether it was.
+    pub fn catch_up(&mut self, core: &Core) -> bool {
+        if self.postponed.is_empty() || Instant::now() < self.next_try {
+            return false;
         }
+        for token in std::mem::take(&mut self.postponed) {
+            if token == LISTENER { self.accept(core) } else { self.attend(core, token) }
+        }
+        self.next_try = Instant::now() + PAUSE;
+        true
+    }
+
+    /// Returns whether the socket is still of use after `outcome`.
+    fn tolerate(&mut self, token: u64, outcome: io::Result<()>) -> bool {
+        let is_postponed = outcome.as_ref().is_err_and(is_shortage);
+        if is_postponed {
+            self.postponed.insert(token);
+        }
+        is_postponed || outcome.is_ok()
     }
 
     pub fn accept(&mut self, core: &Core) {
-        self.is_behind = loop {
+        loop {
             match core.member.listener.accept() {
                 Ok(Some(socket)) if core.watcher.watch(&socket, self.next_token).is_ok() => {
                     self.strangers.insert(self.next_token, socket);
@@ -44,10 +74,13 @@ impl Reception {
                 }
                 // Closing it tells the caller to try again.
                 Ok(Some(_)) => {}
-                Ok(None) => break false,
-                Err(_) => break true,
+                Ok(None) => return,
+                Err(_) => {
+                    self.postponed.insert(LISTENER);
+                    return;
+                }
             }
-        };
+        }
     }
 
     /// Deals with input on the socket that `token` stands for.
@@ -55,9 +88,13 @@ impl Reception {
         self.greet(core, token);
         let is_outbound = token < FIRST_TOKEN;
         let id = if is_outbound { Some(MemberId(token)) } else { self.callers.get(&token).copied() };
-        if let Some(peer) = id.and_then(|id| core.roster.get(id))
-            && !if is_outbound { attend_outbound(core, &peer) } else { core.receive_datagrams(&peer) }
-        {
+        let Some(peer) = id.and_then(|id| core.roster.get(id)) else { return };
+        let is_open = if is_outbound {
+            self.tolerate(token, attend_outbound(core, &peer))
+        } else {
+            self.tolerate(token, core.answer(&peer)) && core.receive_datagrams(&peer)
+        };
+        if !is_open {
             // The peer may have called, sent and ended before we heard its hello.
             self.accept(core);
             let strangers: Vec<_> = self.strangers.keys().copied().collect();
@@ -70,20 +107,24 @@ impl Reception {
 
     /// Hears a stranger's hello, if `token` stands for one.
     fn greet(&mut self, core: &Core, token: u64) {
-        if let Some(socket) = self.strangers.remove(&token) {
-            match core.hear_hello(&socket, true) {
-                Ok(None) => drop(self.strangers.insert(token, socket)),
-                Ok(Some(greeting)) => {
-                    // A member calls again only after it has given up on us.
-                    if let Some(old) =
-                        core.roster.get(greeting.from).filter(|peer| peer.inbound.get().is_some())
-                    {
-                        self.retire(core, &old);
-                    }
-                    self.callers.insert(token, greeting.from);
-                    core.welcome(socket, greeting);
+        let Some(socket) = self.strangers.remove(&token) else { return };
+        match core.hear_hello(&socket, true) {
+            Ok(Some(greeting)) => {
+                // A member calls again only after it has given up on us.
+                if let Some(old) = core.roster.get(greeting.from).filter(|peer| peer.inbound.get().is_some())
+                {
+                    self.retire(core, &old);
                 }
-                Err(_) => {}
+                self.callers.insert(token, greeting.from);
+                if let Some(peer) = core.welcome(socket, greeting) {
+                    // Even if the caller has gone, what it left behind is delivered before its hang-up is seen.
+                    self.tolerate(token, core.answer(&peer));
+                }
+            }
+            unheard => {
+                if self.tolerate(token, unheard.map(drop)) {
+                    self.strangers.insert(token, socket);
+                }
             }
         }
     }
@@ -96,17 +137,16 @@ impl Reception {
     }
 }
 
-/// Hears the answer to our call and uses the socket's room. Returns whether it is still open.
-fn attend_outbound(core: &Core, peer: &Peer) -> bool {
-    if let Some(outbound) = peer.outbound.get() {
-        loop {
-            match core.hear_hello(&outbound.socket, false) {
-                Ok(Some(greeting)) if greeting.from == peer.id => greeting.introduce(peer),
-                Ok(None) => break,
-                _ => return false,
-            }
-        }
-    }
+/// Carries our call on, as far as its socket allows. A socket that has closed is an error.
+fn attend_outbound(core: &Core, peer: &Peer) -> io::Result<()> {
+    let Some(outbound) = peer.outbound.get() else { return Ok(()) };
+    core.finish_call(peer, &outbound.socket)?;
     core.send_waiting_datagrams(peer);
-    true
+    while let Some(greeting) = core.hear_hello(&outbound.socket, false)? {
+        if greeting.from != peer.id {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        greeting.introduce(peer);
+    }
+    Ok(())
 }

@@ -47,7 +47,12 @@ impl Regions {
     pub fn register(&self, key: u32, grant: &Grant, memory: Span) {
         self.page.shared.region(key).bytes_sent.store(if self.arena.is_some() { 0 } else { TRIED }, Relaxed);
         self.page.publish(key, grant, &[]);
-        self.by_key.lock().insert(key, Region { grant: *grant, memory, adoption: None });
+        let mut by_key = self.by_key.lock();
+        // The table can be too large for the reserve. A region that it lacks is never adopted.
+        if by_key.try_reserve(1).is_ok() {
+            by_key.insert(key, Region { grant: *grant, memory, adoption: None });
+        }
+        drop(by_key);
         if grant.access.intersects(Access::REMOTE) || adoption::is_ours(memory) {
             self.adopt(key);
         }

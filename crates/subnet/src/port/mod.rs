@@ -10,11 +10,11 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use ghostnic_host::doorbell::Doorbell;
 use ghostnic_host::fabric::{LazyTable, Member};
+use ghostnic_host::thread::JoinHandle;
 use ghostnic_verbs::Description;
 
 pub use self::agents::Registration;
@@ -101,7 +101,7 @@ impl Shared {
 /// Its descriptor is readable while messages wait. Its thread receives, repeats requests and notices timeouts.
 pub struct Port {
     shared: Arc<Shared>,
-    thread: Option<JoinHandle<()>>,
+    thread: Option<JoinHandle>,
 }
 
 impl Port {
@@ -149,7 +149,6 @@ impl Drop for Port {
     fn drop(&mut self) {
         self.shared.closing.store(true, Ordering::SeqCst);
         self.shared.bell.wake();
-        // A thread that panicked has ended too.
-        let _ = self.thread.take().map(JoinHandle::join);
+        self.thread.take().into_iter().for_each(JoinHandle::join);
     }
 }

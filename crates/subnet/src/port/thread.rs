@@ -3,11 +3,10 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use ghostnic_host::socket::{Received, Socket};
-use ghostnic_host::thread::{self, Watcher};
+use ghostnic_host::thread::{self, JoinHandle, Watcher};
 
 use super::exchange::envelope;
 use super::{LONGEST_MESSAGE, Shared};
@@ -15,12 +14,12 @@ use super::{LONGEST_MESSAGE, Shared};
 /// How soon accepting is tried again after it failed for lack of descriptors or memory.
 const RETRY: Duration = Duration::from_millis(10);
 
-pub(super) fn start(shared: Arc<Shared>) -> io::Result<JoinHandle<()>> {
+pub(super) fn start(shared: Arc<Shared>) -> io::Result<JoinHandle> {
     let watcher = Watcher::new()?;
     // Whatever wakes the thread, it looks at everything, so tokens do not matter.
     watcher.watch(&shared.bell, 0)?;
     watcher.watch(&shared.subnet.member.listener, 0)?;
-    thread::spawn("ghostnic-mad", move || run(&shared, &watcher))
+    thread::spawn(c"ghostnic-mad", move || run(&shared, &watcher))
 }
 
 /// Returns when the port closes, or when the program has closed our descriptors.

@@ -118,8 +118,7 @@ impl Newcomer<'_> {
         let mut asked: Vec<(usize, Socket)> = Vec::new();
         while !(unasked.is_empty() && asked.is_empty()) && self.start.elapsed() < PATIENCE {
             if let Some((slot, other)) = unasked.pop() {
-                // One that cannot be called has just died.
-                let Ok(line) = ask_for_vault(self.member, other) else { continue };
+                let Some(line) = ask_for_vault(self.member, other)? else { continue };
                 asked.push((slot, line));
             }
             Socket::wait_for_any(asked.iter().map(|(_, line)| line), TURN)?;

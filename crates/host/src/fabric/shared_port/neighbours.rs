@@ -9,6 +9,7 @@ use std::os::fd::AsFd;
 
 use super::SharedPort;
 use crate::fabric::{Member, MemberId};
+use crate::scarcity::is_shortage;
 use crate::socket::{Received, Socket};
 use crate::thread::Watcher;
 
@@ -36,8 +37,13 @@ fn call(us: &Member, other: MemberId, kind: u8, body: &[u8]) -> io::Result<Socke
     Ok(line)
 }
 
-pub(super) fn ask_for_vault(us: &Member, other: MemberId) -> io::Result<Socket> {
-    call(us, other, VAULT, &[])
+/// Unless we are short of something, a member that cannot be called has just died.
+fn unless_dead(called: io::Result<Socket>) -> io::Result<Option<Socket>> {
+    called.map(Some).or_else(|error| if is_shortage(&error) { Err(error) } else { Ok(None) })
+}
+
+pub(super) fn ask_for_vault(us: &Member, other: MemberId) -> io::Result<Option<Socket>> {
+    unless_dead(call(us, other, VAULT, &[]))
 }
 
 impl Lines {
@@ -45,8 +51,7 @@ impl Lines {
         watcher.watch(&us.listener, SharedPort::FIRST_TOKEN)?;
         let mut lines = Self { open: HashMap::new(), last_token: SharedPort::FIRST_TOKEN };
         for &(_, other) in others {
-            // One that cannot be called has just died.
-            if let Ok(line) = call(us, other, HELLO, &us.id.0.to_ne_bytes()) {
+            if let Some(line) = unless_dead(call(us, other, HELLO, &us.id.0.to_ne_bytes()))? {
                 lines.add(watcher, line, Some(other));
             }
         }
@@ -75,16 +80,20 @@ impl SharedPort {
         Ok(self.site.living(us)?.into_iter().map(|(_, member)| member))
     }
 
-    /// Deals with a token that the watcher has reported.
-    pub fn attend(&self, us: &Member, watcher: &Watcher, token: u64, mut hear: impl FnMut(News<'_>)) {
+    /// Deals with a token that the watcher has reported. Returns whether callers are left waiting, for want of
+    /// descriptors or memory.
+    pub fn attend(&self, us: &Member, watcher: &Watcher, token: u64, mut hear: impl FnMut(News<'_>)) -> bool {
         let lines = &mut *self.lines.lock();
         if let Some((line, other)) = lines.open.get_mut(&token)
             && !self.listen(line, other, &mut hear)
         {
             lines.open.remove(&token);
         }
-        // Callers that had to wait for want of descriptors get their turn whenever a line may have closed.
-        while let Ok(Some(line)) = us.listener.accept() {
+        loop {
+            let line = match us.listener.accept() {
+                Ok(Some(line)) => line,
+                other => return other.is_err(),
+            };
             let mut other = None;
             if self.listen(&line, &mut other, &mut hear) {
                 lines.add(watcher, line, other);

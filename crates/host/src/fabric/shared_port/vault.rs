@@ -94,7 +94,7 @@ impl Vault {
 
     /// A descriptor of our own for the socket at a place.
     pub fn copy(&self, place: usize) -> io::Result<PrivateFd> {
-        match self.peek(place, |room| self.0[1].receive_with(room, RecvFlags::PEEK))?.1 {
+        match self.peek(place, |room| self.0[1].peek(room))?.1 {
             Received::Message(_, mut descriptors) => descriptors.pop(),
             _ => None,
         }

@@ -138,7 +138,8 @@ impl LocalEndpoint {
         Ticket {
             attempt: self.attempt(work),
             request: self.requester.next as u32,
-            completes: is_last && !packet.opcode.fetches() && packet.transport != Transport::Datagram,
+            // A read that is consumed without its data must fail, or nothing would ever end it.
+            completes: is_last && packet.transport != Transport::Datagram,
             // A microsecond for each kibibyte is slower than any tier.
             patience: (length.min(STRIDE) / 1024) as u16
                 + if packet.opcode.takes_receive() { TWO_SIDED_PATIENCE } else { ONE_SIDED_PATIENCE },

@@ -110,7 +110,8 @@ impl Responder {
         }
         for _ in 0..BYTES_PER_VISIT / FRAGMENT {
             // First, since a refusal needs room too.
-            if !self.has_room(visit.channel, FRAGMENT.min((visit.packet.length - self.answered) as usize))? {
+            let left = visit.packet.length.checked_sub(self.answered).ok_or(Corrupt)?;
+            if !self.has_room(visit.channel, FRAGMENT.min(left as usize))? {
                 break;
             }
             let part = part(self.answered, FRAGMENT)?;

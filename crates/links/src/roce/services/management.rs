@@ -12,9 +12,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use ghostnic_host::cancellation::Postponed;
-use ghostnic_host::fabric::shared_port::{Key, Will};
+use ghostnic_host::fabric::shared_port::{Key, News, Will};
 use ghostnic_host::fabric::{MemberId, Ports};
 use ghostnic_host::lock::Lock;
+use ghostnic_host::scarcity::is_shortage;
 use ghostnic_host::thread::{Alarm, Watcher};
 use ghostnic_proto::connection::answer_stray;
 use ghostnic_verbs::link::UdpPacket;
@@ -57,6 +58,9 @@ pub struct Exchange {
     will: Lock<Testament>,
     /// Records of wills that are yet to be sent, with their keys in ours if they were inherited.
     farewells: Lock<VecDeque<(Option<Key>, Record)>>,
+    /// Messages for other members, which wait while we have no descriptor to send them with.
+    letters: Lock<VecDeque<(MemberId, Post)>>,
+    /// For whatever waits: those two, and callers.
     pacer: Alarm,
     psn: AtomicU32,
 }
@@ -66,8 +70,8 @@ impl Exchange {
         let (alarm, pacer) = (Alarm::new()?, Alarm::new()?);
         watcher.watch(&alarm, ALARM)?;
         watcher.watch(&pacer, PACER)?;
-        let (agent, arrivals, will, farewells, psn) = Default::default();
-        Ok(Self { agent, alarm, ports: Lock::new(ports), arrivals, will, farewells, pacer, psn })
+        let (agent, arrivals, will, farewells, letters, psn) = Default::default();
+        Ok(Self { agent, alarm, ports: Lock::new(ports), arrivals, will, farewells, letters, pacer, psn })
     }
 }
 
@@ -159,7 +163,7 @@ impl Services {
     /// Finds the process for a message that does not name its receiver.
     fn pass_on(&self, from: Station, datagram: &Datagram, mad: &Mad) {
         let post = self.post(from, datagram);
-        let send = |member| self.port.send_letter(&self.member, member, post.as_bytes()).is_ok();
+        let send = |member| self.send_letter(member, post);
         let addressee = match &mad.message {
             Message::Request(request) => self.addressee(request.service, &request.private.0),
             Message::Lookup(lookup) => self.addressee(lookup.service, &lookup.private.0),
@@ -201,7 +205,44 @@ impl Services {
         self.interface.addresses.iter().position(|&ours| ours == self.interface.carrier(address))
     }
 
-    pub(super) fn take_letter(&self, letter: &[u8]) {
+    /// Returns whether the member will get it. Our own shortage must not have another's callers rejected.
+    fn send_letter(&self, to: MemberId, post: Post) -> bool {
+        match self.port.send_letter(&self.member, to, post.as_bytes()) {
+            Err(error) if is_shortage(&error) => {
+                let mut letters = self.exchange.letters.lock();
+                if letters.len() < MOST_ARRIVALS {
+                    letters.push_back((to, post));
+                }
+                self.exchange.pacer.set(PAUSE);
+                true
+            }
+            sent => sent.is_ok(),
+        }
+    }
+
+    /// Tries the waiting letters again, until one still cannot leave. The sender repeats one whose member has gone.
+    pub(super) fn send_letters(&self) {
+        let mut letters = self.exchange.letters.lock();
+        let is_done = |(to, post): &mut (MemberId, Post)| {
+            !self.port.send_letter(&self.member, *to, post.as_bytes()).is_err_and(|error| is_shortage(&error))
+        };
+        while letters.pop_front_if(is_done).is_some() {}
+        if !letters.is_empty() {
+            self.exchange.pacer.set(PAUSE);
+        }
+    }
+
+    pub(super) fn hear_neighbours(&self, token: u64) {
+        let is_behind = self.port.attend(&self.member, &self.watcher, token, |news| match news {
+            News::Letter(letter) => self.take_letter(letter),
+            News::Gone(member) => self.execute_will(member),
+        });
+        if is_behind {
+            self.exchange.pacer.set(PAUSE);
+        }
+    }
+
+    fn take_letter(&self, letter: &[u8]) {
         let Some((station, datagram)) = self.open_post(letter) else { return };
         if let Some(tap) = self.adapter.tap() {
             let (to, from) = self.ends(station);

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use ghostnic_host::doorbell::Doorbell;
 use ghostnic_host::exit;
-use ghostnic_host::fabric::shared_port::{News, PortError, SharedPort, receive_from};
+use ghostnic_host::fabric::shared_port::{PortError, SharedPort, receive_from};
 use ghostnic_host::fabric::{Member, Ports};
 use ghostnic_host::fork::{Birth, PrivateFd};
 use ghostnic_host::interface::Interface;
@@ -102,12 +102,13 @@ impl Services {
                 ..BELL => self.read_common_socket(token as usize),
                 BELL => {}
                 ALARM => self.serve_timers(),
-                PACER => _ = self.send_farewells(),
+                PACER => {
+                    self.send_farewells();
+                    self.send_letters();
+                    self.hear_neighbours(SharedPort::FIRST_TOKEN);
+                }
                 FIRST_GROUP..SharedPort::FIRST_TOKEN => self.read_group(token, &mut deliver),
-                _ => self.port.attend(&self.member, &self.watcher, token, |news| match news {
-                    News::Letter(letter) => self.take_letter(letter),
-                    News::Gone(member) => self.execute_will(member),
-                }),
+                _ => self.hear_neighbours(token),
             }
         });
         self.serve_arrivals();
