@@ -1,5 +1,7 @@
 //! Each flaw gets the Terminate that the RFCs name, ends its connection alone, and changes no byte.
 
+use std::time::{Duration, Instant};
+
 use ghostnic_cm::EventKind::Disconnected;
 use ghostnic_verbs::EventKind::{AccessViolation, InvalidRequest, QueuePairFatal};
 use ghostnic_verbs::Status::{BadResponse, Flushed, RemoteAccess, Success};
@@ -143,14 +145,23 @@ fn a_send_needs_a_receive_that_holds_it() {
 #[test]
 fn a_busy_receiver_gets_time_for_its_next_receive_but_not_for_ever() {
     let rig = open_rig();
-    let mut peer = rig.b.peer(RC);
-    let mut stranger = Stranger::call(&mut peer);
-    (1..=32).for_each(|id| peer.receive_empty(id));
-    (1..=34).for_each(|number| stranger.send(&untagged(SEND, [0, number, 0], &[])));
-    peer.await_count(Counter::RnrRetries, 1);
-    peer.receive_empty(33);
+    let (allowed, send) = (Duration::from_millis(500), |number| untagged(SEND, [0, number, 0], &[]));
+    // An attempt in which this thread was itself too slow shows nothing.
+    let (peer, mut stranger) = until("a receive that is posted in time", || {
+        let mut peer = rig.b.peer(RC);
+        let mut stranger = Stranger::call(&mut peer);
+        (1..=32).for_each(|id| peer.receive_empty(id));
+        let start = Instant::now();
+        stranger.write(&(1..=33).flat_map(|number| framed(&send(number))).collect::<Vec<_>>());
+        peer.await_count(Counter::RnrRetries, 1);
+        peer.receive_empty(33);
+        (start.elapsed() < allowed).then_some((peer, stranger))
+    });
     (1..=33).for_each(|id| _ = peer.received(id, Success));
-    assert_eq!(stranger.terminated(), quoting(0x1202, &untagged(SEND, [0, 34, 0], &[]), 18));
+    let start = Instant::now();
+    stranger.send(&send(34));
+    assert_eq!(stranger.terminated(), quoting(0x1202, &send(34), 18));
+    assert!(start.elapsed() >= allowed);
 }
 
 #[test]

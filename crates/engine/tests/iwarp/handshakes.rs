@@ -1,5 +1,7 @@
 //! MPA's request and reply, in both roles and both revisions.
 
+use std::io::{ErrorKind, Read};
+use std::net::Shutdown;
 use std::time::{Duration, Instant};
 
 use ghostnic_cm::{Detail, EventKind, Parameters, Reason};
@@ -132,8 +134,13 @@ fn an_initiator_falls_back_to_revision_1() {
     let rig = open_rig();
     let peer = rig.a.peer(RC);
     let (listener, socket) = Stranger::invite(&peer);
-    assert_eq!(Stranger::accept(&listener).greeting()[17], 2);
+    let mut first = Stranger::accept(&listener);
+    assert_eq!(first.greeting()[17], 2);
+    first.0.shutdown(Shutdown::Write).unwrap();
+    // The program has been told its port, so that is kept. Only a reset frees it in time on a slow network.
+    assert_eq!(first.0.read(&mut [0]).map_err(|error| error.kind()), Err(ErrorKind::ConnectionReset));
     let mut stranger = Stranger::accept(&listener);
+    assert_eq!(stranger.0.peer_addr().unwrap(), socket.address());
     assert_eq!(stranger.greeting(), greeting(REQUEST, CRC, 1, &[]));
     stranger.write(&greeting(REPLY, CRC, 1, b"old"));
     let Detail::Peer(heard) = socket.expect(EventKind::Established).detail else { panic!("no parameters") };

@@ -31,6 +31,21 @@ fn what_is_no_packet_for_any_queue_pair_is_dropped_and_counted() {
 }
 
 #[test]
+fn queue_pair_1_counts_what_is_not_for_the_connection_manager() {
+    let rig = Rig::new(crate::roce());
+    let stranger = Stranger::new(&rig, UD);
+    let header = Header { destination: 1, qkey: 0x8001_0000, ..stranger.header(Send, Only, 0) };
+    // Another class, with each value of the byte that chooses a process.
+    let dropped = || [&rig.a, &rig.b].map(|end| end.context.device().adapter().dropped(Dropped::Stray));
+    for slot in 0..=u8::MAX {
+        let mut datagram = [slot; 256];
+        datagram[..2].copy_from_slice(&[1, 4]);
+        stranger.send(header, &datagram);
+        until("a drop", || (dropped().iter().sum::<u64>() == u64::from(slot) + 1).then_some(()));
+    }
+}
+
+#[test]
 fn another_address_partition_or_transport_gets_no_answer() {
     let rig = Rig::new(crate::roce());
     let (stranger, other, remote) = (Stranger::new(&rig, RC), Stranger::new(&rig, RC), rig.a.buffer(8));

@@ -78,6 +78,39 @@ fn a_long_read_is_answered_whole_and_then_from_anywhere() {
 }
 
 #[test]
+fn a_duplicate_read_of_a_region_that_has_gone_is_refused_and_breaks_nothing() {
+    let rig = Rig::new(crate::roce());
+    let stranger = Stranger::new(&rig, RC);
+    for (start, packets) in [(0, 1), (2, 3)] {
+        let mut remote = rig.a.buffer(packets * MTU);
+        let read = stranger.naming(Read, Only, start, remote.all());
+        stranger.send(read, &[]);
+        (0..packets).for_each(|_| assert_eq!(stranger.receive().0.opcode.kind, ReadResponse));
+        remote.deregister();
+        stranger.send(read, &[]);
+        stranger.expect(start, Syndrome::Nak(Nak::RemoteAccess));
+        stranger.mark(start + packets as u32);
+    }
+}
+
+#[test]
+fn a_requester_ignores_the_refusal_of_a_read_that_has_finished() {
+    let rig = Rig::new(crate::roce());
+    let (stranger, local) = (Stranger::new(&rig, RC), rig.a.buffer(8));
+    for packet in 0..2 {
+        stranger.peer.post(&Request::read(local.all(), Sge { address: 0x1000, length: 0, key: 9 }));
+        stranger.receive_packet(packet);
+        if packet == 1 {
+            let syndrome = Syndrome::Nak(Nak::RemoteAccess);
+            stranger.send(Header { syndrome, ..stranger.header(Acknowledge, Only, 0) }, &[]);
+        }
+        stranger.send(stranger.header(ReadResponse, Only, packet), &[7; 8]);
+        stranger.peer.sent(0, Status::Success);
+    }
+    local.assert_holds(0, &[7; 8]);
+}
+
+#[test]
 fn a_requester_resumes_a_read_where_its_responses_broke_off() {
     let rig = Rig::new(crate::roce());
     let (stranger, local, data) = (Stranger::new(&rig, RC), rig.a.buffer(3 * MTU), pattern(1, 3 * MTU));
