@@ -19,7 +19,7 @@ from .programs import (
 )
 
 KIB, MIB = 1 << 10, 1 << 20
-SIZE_NAMES = {8: "8 B", 64 * KIB: "64 KiB", MIB: "1 MiB"}
+SIZE_NAMES = {8: "8 B", 256: "256 B", 4 * KIB: "4 KiB", 64 * KIB: "64 KiB", MIB: "1 MiB"}
 LARGE = (64 * KIB, MIB)
 
 # Runs are short, so that a program and its peer meet the machine in the same state.
