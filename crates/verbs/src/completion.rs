@@ -41,8 +41,8 @@ bitflags::bitflags! {
         /// The first 40 bytes of the receive hold a routing header.
         const GRH = 1;
         const IMMEDIATE = 1 << 1;
-/// The message invalidated the key that is in `immediate`.
-const INVALIDATED = 1 << 3;
+        /// The message invalidated the key that is in `immediate`.
+        const INVALIDATED = 1 << 3;
     }
 }
 

@@ -11,8 +11,9 @@ use ghostnic_wire::infiniband::Lrh;
 use ghostnic_wire::roce::{Header, Kind, MULTICAST, Nak, Opcode, Place, Service, Syndrome};
 
 use super::Core;
+use super::answer::Answer;
 use super::endpoint::LocalEndpoint;
-use super::packet::{Answer, FRAGMENT, Marks, Packet};
+use super::packet::{FRAGMENT, Marks, Packet};
 use super::peer::Peer;
 use crate::translation;
 

@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 
 use ghostnic_host::ring::{Consumer, Corrupt};
 
+use super::answer::Answer;
 use super::outbound::{Outbound, Ticket};
-use super::packet::{ANSWER_SLOTS, Answer};
+use super::packet::ANSWER_SLOTS;
 use super::peer::Peer;
 use super::pump::{Effort, Pairs};
 
 /// The clock is read once in this many fruitless polls.
-const POLLS_PER_LOOK: u32 = 16;
+const POLLS_PER_LOOK: u32 = 8;
 /// A reply that takes longer is no longer expected.
 const PROMPT_REPLY: Duration = Duration::from_nanos(1500);
 

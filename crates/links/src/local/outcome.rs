@@ -8,9 +8,9 @@ use ghostnic_proto::{Retries, Verdict};
 use ghostnic_verbs::link::{Endpoint, Work};
 use ghostnic_verbs::{Cause, Refusal, Status, Transport};
 
+use super::answer::Answer;
 use super::endpoint::LocalEndpoint;
 use super::outbound::Attempt;
-use super::packet::Answer;
 use super::requester::Pause;
 
 impl LocalEndpoint {

@@ -1,14 +1,11 @@
-//! The records that members exchange.
-//!
-//! A channel has a ring of requests and a ring of answers. That a request was consumed with no answer is its
-//! acknowledgement, so only refusals and fetched data are answered.
+//! A channel between two members, and the records in its ring of requests.
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use ghostnic_host::ring::{Corrupt, Header, Ring};
 use ghostnic_host::shareable;
 use ghostnic_verbs::link::{Arrival, Origin};
-use ghostnic_verbs::{GlobalRoute, KeyFault, Mtu, Opcode, Operation, Refusal, State, Transport};
+use ghostnic_verbs::{GlobalRoute, Mtu, Opcode, Operation, Transport};
 use ghostnic_wire::Psn;
 
 pub const REQUEST_SLOTS: usize = 256;
@@ -38,11 +35,11 @@ shareable! {
     }
 }
 
-fn pack(low: u32, high: u32) -> u64 {
+pub fn pack(low: u32, high: u32) -> u64 {
     u64::from(low) | u64::from(high) << 32
 }
 
-fn unpack(word: u64) -> (u32, u32) {
+pub fn unpack(word: u64) -> (u32, u32) {
     (word as u32, (word >> 32) as u32)
 }
 
@@ -54,8 +51,8 @@ bitflags::bitflags! {
         const REFERENCE = 1 << 1;
         /// A datagram with a routing header.
         const GLOBAL = 1 << 2;
-/// The sender has just moved to its alternate path.
-const MIGRATED = 1 << 3;
+        /// The sender has just moved to its alternate path.
+        const MIGRATED = 1 << 3;
     }
 }
 
@@ -244,94 +241,9 @@ impl Reference {
     }
 }
 
-/// What a responder says about a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Answer {
-    /// The payload is the part at `offset` of what a read or atomic fetched.
-    Data {
-        offset: u32,
-    },
-    Refused(Refusal),
-    /// The reference could not be followed, so the message must come through the ring.
-    Resend,
-}
-
-impl Answer {
-    /// The header that answers the request at `position`.
-    pub fn emit(self, position: u32) -> Header {
-        use Refusal::*;
-        let (code, detail) = match self {
-            Self::Data { offset } => (0, offset),
-            Self::Resend => (1, 0),
-            Self::Refused(NoSuchQueuePair) => (2, 0),
-            Self::Refused(NotReady(state)) => (3, state as u32),
-            Self::Refused(OtherPeer) => (4, 0),
-            Self::Refused(OtherTransport) => (5, 0),
-            Self::Refused(Sequence { expected }) => (6, expected),
-            Self::Refused(WrongQKey) => (7, 0),
-            Self::Refused(NoReceive { timer }) => (8, timer.into()),
-            Self::Refused(ReceiveTooShort { capacity }) => (9, capacity),
-            Self::Refused(ReceiveKey(fault)) => (10, fault as u32),
-            Self::Refused(Key(fault)) => (11, fault as u32),
-            Self::Refused(NotEnabled) => (12, 0),
-            Self::Refused(NoReadResources) => (13, 0),
-            Self::Refused(Misaligned) => (14, 0),
-            Self::Refused(OtherMtu) => (15, 0),
-            Self::Refused(WrongPKey) => (16, 0),
-            Self::Refused(NoSuchSharedQueue) => (17, 0),
-            Self::Refused(CannotInvalidate) => (18, 0),
-            Self::Refused(PortDown) => (19, 0),
-            Self::Refused(Malformed) => (20, 0),
-        };
-        [pack(code, detail), position.into(), 0, 0, 0]
-    }
-
-    pub fn parse(header: Header) -> Result<(Self, u32), Corrupt> {
-        use Refusal::*;
-        let (code, detail) = unpack(header[0]);
-        let fault = KeyFault::ALL.get(detail as usize).copied().ok_or(Corrupt);
-        let answer = match code {
-            0 => Self::Data { offset: detail },
-            1 => Self::Resend,
-            2 => Self::Refused(NoSuchQueuePair),
-            3 => Self::Refused(NotReady(State::from_code(detail).ok_or(Corrupt)?)),
-            4 => Self::Refused(OtherPeer),
-            5 => Self::Refused(OtherTransport),
-            6 => Self::Refused(Sequence { expected: detail }),
-            7 => Self::Refused(WrongQKey),
-            8 => Self::Refused(NoReceive { timer: detail as u8 }),
-            9 => Self::Refused(ReceiveTooShort { capacity: detail }),
-            10 => Self::Refused(ReceiveKey(fault?)),
-            11 => Self::Refused(Key(fault?)),
-            12 => Self::Refused(NotEnabled),
-            13 => Self::Refused(NoReadResources),
-            14 => Self::Refused(Misaligned),
-            15 => Self::Refused(OtherMtu),
-            16 => Self::Refused(WrongPKey),
-            17 => Self::Refused(NoSuchSharedQueue),
-            18 => Self::Refused(CannotInvalidate),
-            19 => Self::Refused(PortDown),
-            20 => Self::Refused(Malformed),
-            _ => return Err(Corrupt),
-        };
-        Ok((answer, header[1] as u32))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn every_answer_has_one_code() {
-        for code in 0..21 {
-            let (answer, position) = Answer::parse([pack(code, 3), 77, 0, 0, 0]).unwrap();
-            assert_eq!(answer.emit(position)[0] as u32, code);
-            assert_eq!(Answer::parse(answer.emit(position)), Ok((answer, 77)));
-        }
-        assert_eq!(Answer::parse([21, 0, 0, 0, 0]), Err(Corrupt));
-        assert_eq!(Answer::parse([pack(11, 5), 0, 0, 0, 0]), Err(Corrupt));
-    }
 
     #[test]
     fn only_a_whole_unmarked_reliable_send_is_plain() {

@@ -13,8 +13,9 @@ use ghostnic_host::ring::{Consumer, Corrupt, Producer, Record};
 use ghostnic_verbs::link::{Arrival, Endpoint, Halves, Work};
 use ghostnic_verbs::{Gid, Refusal, State, Transport};
 
+use super::answer::Answer;
 use super::endpoint::LocalEndpoint;
-use super::packet::{ANSWER_SLOTS, Answer, Channel, Marks, Packet, REQUEST_SLOTS, get_words};
+use super::packet::{ANSWER_SLOTS, Channel, Marks, Packet, REQUEST_SLOTS, get_words};
 use super::peer::Peer;
 use super::pump::{Effort, Pairs};
 use super::reach::{Remote, View};

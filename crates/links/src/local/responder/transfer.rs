@@ -10,8 +10,9 @@ use ghostnic_verbs::link::{Arrival, Target, Work};
 use ghostnic_verbs::{Operation, Refusal, Transport};
 
 use super::{BYTES_PER_VISIT, Responder, Stop, Visit};
+use crate::local::answer::Answer;
 use crate::local::endpoint::LocalEndpoint;
-use crate::local::packet::{Answer, FRAGMENT, Marks, Packet, Reference};
+use crate::local::packet::{FRAGMENT, Marks, Packet, Reference};
 use crate::local::pump::Effort;
 
 impl LocalEndpoint {
