@@ -1,0 +1,42 @@
+//! Every text: what users type, and what the kernel and a launcher say.
+
+#![no_main]
+
+#[path = "../../../crates/converse/src/error.rs"]
+mod error;
+#[allow(dead_code)]
+#[path = "../../../crates/converse/src/pmi.rs"]
+mod pmi;
+mod system;
+mod typed;
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use ghostnic_engine::scratch::Scratch;
+use ghostnic_fuzz::Input;
+
+use self::error::{Error, Result};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let mut input = Input::new(bytes);
+    let checks: [fn(Input); _] = [
+        typed::faults,
+        typed::settings,
+        typed::profile,
+        typed::devinfo,
+        system::any_maps,
+        system::true_maps,
+        system::launcher,
+    ];
+    input.one_of(&checks)(input);
+});
+
+/// The same file each time, alone in its directory.
+fn file_with(bytes: &[u8]) -> PathBuf {
+    static SCRATCH: LazyLock<Scratch> = LazyLock::new(|| Scratch::new().unwrap());
+    let path = SCRATCH.path().join("text");
+    fs::write(&path, bytes).unwrap();
+    path
+}
