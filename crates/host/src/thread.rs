@@ -1,9 +1,9 @@
 //! The thread that works for a program which does not call us, and what it sleeps on.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_long, c_void};
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 use std::time::Duration;
@@ -139,12 +139,28 @@ impl Watcher {
 
     /// Sleeps until something is reported or `timeout` has passed, and gives `each` the tokens.
     pub fn wait(&self, timeout: Option<Duration>, mut each: impl FnMut(u64)) -> io::Result<()> {
-        let mut room = [MaybeUninit::uninit(); Self::REPORTS_AT_ONCE];
-        match epoll::wait(&self.0, &mut room, timeout.map(timespec).as_ref()) {
-            Ok((events, _)) => events.iter().for_each(|event| each(event.data.u64())),
+        let mut room = [libc::epoll_event { events: 0, u64: 0 }; Self::REPORTS_AT_ONCE];
+        let milliseconds =
+            timeout.map_or(-1, |time| time.as_nanos().div_ceil(1_000_000).min(i32::MAX as u128) as c_long);
+        let (fd, no_mask) = (c_long::from(self.as_fd().as_raw_fd()), 0_usize);
+        // libc's form is a cancellation point, and rustix's leaves the last argument unset, which valgrind reports.
+        // SAFETY: `room` holds that many events.
+        let count = unsafe {
+            libc::syscall(
+                libc::SYS_epoll_pwait,
+                fd,
+                room.as_mut_ptr(),
+                room.len(),
+                milliseconds,
+                no_mask,
+                no_mask,
+            )
+        };
+        match usize::try_from(count).map_err(|_| io::Error::last_os_error()) {
+            Ok(count) => room[..count].iter().for_each(|event| each(event.u64)),
             // A stop and a continue interrupt the wait, even with all signals blocked.
-            Err(rustix::io::Errno::INTR) => {}
-            Err(error) => return Err(error.into()),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
         }
         Ok(())
     }
