@@ -14,9 +14,10 @@ use crate::adapter::Adapter;
 
 /// A region's address, its key, and the address of its device.
 type Place = (usize, u32, usize);
-
 /// Each with its end.
-static REGIONS: PerProcess<Lock<BTreeMap<Place, (usize, Arc<Adapter>)>>> = PerProcess::new();
+type Regions = BTreeMap<Place, (usize, Arc<Adapter>)>;
+
+static REGIONS: PerProcess<Lock<Regions>> = PerProcess::new();
 
 pub(crate) fn watch(adapter: &Arc<Adapter>, key: u32, memory: Range<usize>) {
     REGIONS
