@@ -23,7 +23,7 @@ use tempfile::{NamedTempFile, TempDir};
 /// Only a hang reaches this, even on a crowded machine.
 pub const DEADLINE: Duration = Duration::from_secs(120);
 
-const NOBODY: u32 = 65534;
+pub const NOBODY: u32 = 65534;
 
 /// A home, cache and fabric of one test's own.
 pub struct Sandbox {
