@@ -82,7 +82,7 @@ impl Exchange {
         }
         let (tag, queue_pair, offer) = (proposal.tag, proposal.queue_pair, core.offer(proposal.wishes));
         core.claim(id, queue_pair)?;
-        let Some(Stage::Requested { mut line, ends, request }) = self.take(id) else { return Ok(()) };
+        let Some(Stage::Requested { line, ends, request }) = self.take(id) else { return Ok(()) };
         // An initiator sends nothing before the reply, so anything to read means that it has given up.
         if !matches!(line.socket.receive(&mut [0]), Ok(None)) {
             let owner = Owner { tag, queue_pair, ends };
@@ -93,8 +93,7 @@ impl Exchange {
         let (owner, (reply, terms)) = (Owner { tag, queue_pair, ends }, offer.accept(&request));
         // The queue pair is locked from before the reply until it is ready for what follows that.
         let started = core.with_claimed(id, queue_pair, |endpoint, work| {
-            line.send_greeting(&reply, Role::Responder)?;
-            endpoint.start(work, id, line, &terms, None)?;
+            endpoint.start(work, id, (line, Some(&reply)), &terms, None)?;
             core.mailbox.post(Mail::News(tag, News::Established(None)));
             Ok(())
         });

@@ -132,7 +132,13 @@ impl Core {
     fn establish(&self, id: CallId, caller: Caller, reply: &Greeting) -> io::Result<()> {
         let (terms, error) = caller.offer.conclude(reply);
         let started = self.with_claimed(id, caller.owner.queue_pair, |endpoint, work| {
-            endpoint.start(work, id, caller.line.ok_or(io::ErrorKind::NotConnected)?, &terms, error)?;
+            endpoint.start(
+                work,
+                id,
+                (caller.line.ok_or(io::ErrorKind::NotConnected)?, None),
+                &terms,
+                error,
+            )?;
             if error.is_some() {
                 return Err(os_error(libc::EPROTO));
             }

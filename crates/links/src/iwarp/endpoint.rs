@@ -10,7 +10,7 @@ use ghostnic_proto::iwarp::handshake::Terms;
 use ghostnic_verbs::link::{Endpoint, Work};
 use ghostnic_verbs::{Attributes, Cause, Counter, Refusal, Result, State};
 use ghostnic_wire::LOW_24;
-use ghostnic_wire::iwarp::{Code, Opcode, Place, Terminate};
+use ghostnic_wire::iwarp::{Code, Greeting, Opcode, Place, Role, Terminate};
 
 use super::Core;
 use super::burst::Burst;
@@ -90,11 +90,12 @@ impl IwarpEndpoint {
     }
 
     /// Makes the queue pair ready. With an `error`, all that the stream does is to say so.
+    /// A responder's `reply` leaves only once there is memory for the stream.
     pub fn start(
         &mut self,
         work: &mut Work,
         call: CallId,
-        line: Line,
+        (mut line, reply): (Line, Option<&Greeting>),
         terms: &Terms,
         error: Option<Code>,
     ) -> io::Result<()> {
@@ -104,6 +105,7 @@ impl IwarpEndpoint {
         let ports = [line.socket.local_address()?.port(), line.peer.port()];
         let (receiver, mut outbound) =
             without_loans(|| (Receiver::new(terms), Outbound::new(terms, tcp_segment, work.next_request())))?;
+        reply.map(|reply| line.send_greeting(reply, Role::Responder)).transpose()?;
         core.driver.watcher.unwatch(&line.socket);
         core.streams.watch(&line.socket, work.number().into())?;
         core.streams.report_room(&line.socket, work.number().into(), true)?;

@@ -8,6 +8,9 @@ use ghostnic_verbs::Gid;
 
 use super::Core;
 
+/// Dead members' entries among the first so many are used again at once, which keeps a small table small.
+const OFTEN_CHECKED: usize = 64;
+
 /// One queue pair's place in one group.
 pub struct Membership {
     core: Arc<Core>,
@@ -21,7 +24,10 @@ impl Core {
 
     pub(super) fn join_group(self: &Arc<Self>, number: u32, group: Gid) -> io::Result<Membership> {
         let groups = self.groups()?;
-        for place in 0..Groups::PLACES {
+        // Only the kernel knows whether an entry's member has died, so most of those in use are asked about last.
+        let likely =
+            (0..Groups::PLACES).filter(|&place| place < OFTEN_CHECKED || groups.entry(place).is_none());
+        for place in likely.chain(OFTEN_CHECKED..Groups::PLACES) {
             let fill = || groups.fill(place, group.0, self.member.id, number);
             match self.member.hold(Thing::Membership(place as u32), Opening::New, fill) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}

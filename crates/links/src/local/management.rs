@@ -13,6 +13,7 @@ use foldhash::HashMap;
 use ghostnic_host::addresses;
 use ghostnic_host::fabric::{MemberId, Ports};
 use ghostnic_host::lock::Lock;
+use ghostnic_host::scarcity::is_shortage;
 use ghostnic_host::socket::{Received, Socket};
 use ghostnic_host::thread::{Alarm, Watcher};
 use ghostnic_verbs::Gid;
@@ -57,10 +58,13 @@ fn try_send(socket: &Socket, datagram: &Datagram) -> bool {
 impl Core {
     /// Hands over the datagrams that a peer has sent, and returns whether its socket is still open.
     pub(super) fn receive_datagrams(&self, peer: &Peer) -> bool {
-        let Some(inbound) = peer.inbound.get() else { return true };
+        peer.inbound.get().is_none_or(|inbound| self.receive_datagrams_on(peer, &inbound.socket))
+    }
+
+    pub(super) fn receive_datagrams_on(&self, peer: &Peer, socket: &Socket) -> bool {
         let mut datagram = [0; size_of::<Datagram>()];
         loop {
-            match inbound.socket.receive_bytes(&mut datagram) {
+            match socket.receive_bytes(&mut datagram) {
                 Ok(Received::Message(..)) if self.adapter.is_port_down() => {}
                 Ok(Received::Message(length, _)) if length == datagram.len() => {
                     self.show_management(peer, &datagram, false);
@@ -98,6 +102,17 @@ impl Core {
     pub(super) fn report_death(&self, peer: &Peer) {
         self.exchange.waiting.lock().remove(&peer.id);
         self.exchange.agent.get().inspect(|agent| agent.handle_death(station(peer.id)));
+    }
+
+    /// Answers a caller that we lack the means to call back, so that it hears of its rejection at once.
+    fn send_back(&self, to: MemberId, datagram: &Datagram) -> bool {
+        self.roster.get(to).is_some_and(|peer| {
+            let is_sent = peer.way_back().is_some_and(|socket| try_send(socket, datagram));
+            if is_sent {
+                self.show_management(&peer, datagram, true);
+            }
+            is_sent
+        })
     }
 
     fn with_ports<T>(&self, action: impl FnOnce(&mut Ports) -> io::Result<T>) -> io::Result<T> {
@@ -148,12 +163,16 @@ impl Management for Core {
         if self.adapter.is_port_down() {
             return Ok(());
         }
-        let peer = self.call(MemberId(to.0 as u64)).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound | io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => {
-                io::ErrorKind::ConnectionRefused.into()
-            }
-            _ => error,
-        })?;
+        let to = MemberId(to.0 as u64);
+        let peer = match self.call(to) {
+            Err(error) if is_shortage(&error) && self.send_back(to, datagram) => return Ok(()),
+            called => called.map_err(|error| match error.kind() {
+                io::ErrorKind::NotFound | io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => {
+                    io::ErrorKind::ConnectionRefused.into()
+                }
+                _ => error,
+            })?,
+        };
         let socket = &peer.outbound.get().ok_or(io::ErrorKind::ConnectionRefused)?.socket;
         self.show_management(&peer, datagram, true);
         let mut waiting = self.exchange.waiting.lock();

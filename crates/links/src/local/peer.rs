@@ -48,12 +48,19 @@ pub struct Peer {
     unsent_channel: Lock<Option<PrivateFd>>,
     /// Whether we have yet to say hello back.
     is_owed_answer: AtomicBool,
+    /// Whether it has said hello back.
+    has_answered: AtomicBool,
 }
 
 impl Peer {
     #[inline]
     pub fn is_gone(&self) -> bool {
         self.gone.load(Relaxed)
+    }
+
+    /// The socket by which the peer called, once datagrams can follow our answer there.
+    pub fn way_back(&self) -> Option<&Socket> {
+        self.inbound.get().filter(|_| !self.is_owed_answer.load(Acquire)).map(|inbound| &inbound.socket)
     }
 
     /// Ends both channels. Each side's thread then sees the hang-up, and retires the other.
@@ -97,8 +104,19 @@ impl Roster {
     fn enter<'a>(&self, peers: &'a mut HashMap<MemberId, Arc<Peer>>, id: MemberId) -> &'a Arc<Peer> {
         peers.entry(id).or_insert_with(|| {
             self.changes.fetch_add(1, Release);
-            let (view, outbound, inbound, receipt, gone, unsent_channel, is_owed_answer) = Default::default();
-            Arc::new(Peer { id, view, outbound, inbound, receipt, gone, unsent_channel, is_owed_answer })
+            let (view, outbound, inbound, receipt, gone, unsent_channel, is_owed_answer, has_answered) =
+                Default::default();
+            Arc::new(Peer {
+                id,
+                view,
+                outbound,
+                inbound,
+                receipt,
+                gone,
+                unsent_channel,
+                is_owed_answer,
+                has_answered,
+            })
         })
     }
 
@@ -228,7 +246,7 @@ impl Core {
     pub(super) fn answer(&self, peer: &Peer) -> io::Result<()> {
         if let Some(inbound) = peer.inbound.get().filter(|_| peer.is_owed_answer.load(Relaxed)) {
             self.say_hello(&inbound.socket, None)?;
-            peer.is_owed_answer.store(false, Relaxed);
+            peer.is_owed_answer.store(false, Release);
         }
         Ok(())
     }
@@ -242,11 +260,17 @@ impl Core {
         }
         Ok(())
     }
-}
 
-impl Greeting {
-    /// Takes the answer to our own call.
-    pub fn introduce(self, peer: &Peer) {
-        peer.view.get_or_init(|| self.view).bell.wake();
+    /// Hears the answer to our own call, if it has come. Returns whether it has, now or earlier.
+    pub(super) fn hear_answer(&self, peer: &Peer, socket: &Socket) -> io::Result<bool> {
+        if !peer.has_answered.load(Relaxed) {
+            let Some(greeting) = self.hear_hello(socket, false)? else { return Ok(false) };
+            if greeting.from != peer.id {
+                return Err(protocol_error());
+            }
+            peer.view.get_or_init(|| greeting.view).bell.wake();
+            peer.has_answered.store(true, Relaxed);
+        }
+        Ok(true)
     }
 }

@@ -142,11 +142,8 @@ fn attend_outbound(core: &Core, peer: &Peer) -> io::Result<()> {
     let Some(outbound) = peer.outbound.get() else { return Ok(()) };
     core.finish_call(peer, &outbound.socket)?;
     core.send_waiting_datagrams(peer);
-    while let Some(greeting) = core.hear_hello(&outbound.socket, false)? {
-        if greeting.from != peer.id {
-            return Err(io::ErrorKind::InvalidData.into());
-        }
-        greeting.introduce(peer);
+    if core.hear_answer(peer, &outbound.socket)? && !core.receive_datagrams_on(peer, &outbound.socket) {
+        return Err(io::ErrorKind::ConnectionReset.into());
     }
     Ok(())
 }
