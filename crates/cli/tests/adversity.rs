@@ -6,7 +6,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, lchown, symlink};
 use std::path::Path;
 
-use common::{NOBODY, Running, Sandbox, finish};
+use common::{NOBODY, Running, Sandbox, finish, reserve_cores};
 use rustix::process::geteuid;
 
 const LINKS: [&str; 3] = ["local", "roce", "iwarp"];
@@ -36,6 +36,8 @@ fn the_default_limits_can_be_reached_and_not_passed() {
 
 #[test]
 fn many_processes_and_queue_pairs() {
+    // Its descriptors in flight count against the same user as those of RoCE's tests, which hold this lock too.
+    let _cores = reserve_cores();
     cases_pass("crowd", "GHOSTNIC_LINK", &["local"]);
 }
 

@@ -133,6 +133,16 @@ static void a_hundred_join_at_once_with_the_usual_descriptors(void)
 		ask(ready(members[i]));
 }
 
+static void the_device_after_the_last_is_refused(void)
+{
+	struct member members[255];
+	for (size_t i = 0; i < COUNT(members); i++)
+		members[i] = ready(start());
+	FAILS(ibv_open_device(*ibv_get_device_list(NULL)), NULL, EUSERS);
+	signal_and_wait(members[0], SIGKILL);
+	ask(members[254]);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct rig_case cases[] = {
@@ -140,6 +150,7 @@ int main(int argc, char **argv)
 		CASE(stopped_members_hold_up_no_newcomer_and_no_connection),
 		CASE(a_newcomer_joins_while_all_are_stopped),
 		CASE(a_hundred_join_at_once_with_the_usual_descriptors),
+		CASE(the_device_after_the_last_is_refused),
 	};
 	return rig_main(argc, argv, cases, COUNT(cases));
 }

@@ -26,7 +26,7 @@ static void set_limit(int resource, rlim_t value)
 	MUST(setrlimit(resource, &limit));
 }
 
-static int spares[256], spare_count;
+static int spares[1024], spare_count;
 
 static void squeeze_descriptors(void)
 {
@@ -87,8 +87,9 @@ static void loosen_mappings(void)
 
 static void refused(const char *call, int error)
 {
-	/* EAGAIN is pthread_create's word for it. */
-	CHECK(shortage.error && (error == shortage.error || error == EAGAIN) && rig_now() < rig_deadline,
+	/* EAGAIN is pthread_create's word for it, and ETOOMANYREFS is for all of a user's descriptors in flight. */
+	int is_fitting = error == shortage.error || error == EAGAIN || error == ETOOMANYREFS;
+	CHECK(shortage.error && is_fitting && rig_now() < rig_deadline,
 	      "%s: expected success or errno %d, got errno %d", call, shortage.error, error);
 	refusals++;
 	shortage.loosen();
