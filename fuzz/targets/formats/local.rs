@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use ghostnic_fuzz::Input;
 use ghostnic_host::ring::{Consumer, Header, Producer, Ring, Word};
-use ghostnic_links::local::packet::{Answer, Packet, Reference, STRIDE};
+use ghostnic_links::local::answer::Answer;
+use ghostnic_links::local::packet::{Packet, Reference, STRIDE};
 use zerocopy::IntoBytes;
 
 pub fn records(mut input: Input) {

@@ -54,7 +54,9 @@ pub fn routing(mut input: Input) {
 }
 
 pub fn connection_manager(mut input: Input) {
-    let Some(mad) = Mad::parse(&input.any()) else { return };
+    let mut bytes: [u8; _] = input.any();
+    bytes[..4].copy_from_slice(&input.mostly([1, 7, 2, 3]));
+    let Some(mad) = Mad::parse(&bytes) else { return };
     assert_eq!(Mad::parse(&mad.emit()), Some(mad));
     let Message::Request(mut request) = mad.message else { return };
     if let Some((header, data)) = IpHeader::parse(&request.private.0) {

@@ -33,6 +33,19 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     input.one_of(&checks)(input);
 });
 
+/// Repeats a pattern, with one of the words between the bars for each of its parts, or now and then any text.
+fn sentences(mut input: Input, pattern: &[&str]) -> String {
+    let mut text = String::new();
+    for part in pattern.iter().cycle() {
+        match input.has_more().then(|| input.below(8)) {
+            None => break,
+            Some(7) => text += &String::from_utf8_lossy(input.bytes(24)),
+            Some(_) => text += input.one_of(&part.split('|').collect::<Vec<_>>()),
+        }
+    }
+    text
+}
+
 /// The same file each time, alone in its directory.
 fn file_with(bytes: &[u8]) -> PathBuf {
     static SCRATCH: LazyLock<Scratch> = LazyLock::new(|| Scratch::new().unwrap());

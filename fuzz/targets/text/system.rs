@@ -9,8 +9,19 @@ use std::os::unix::net::UnixStream;
 use ghostnic_fuzz::Input;
 use ghostnic_host::address_space::maps::{Backing, Mapping, Mappings};
 
-use crate::file_with;
 use crate::pmi::Launcher;
+use crate::{file_with, sentences};
+
+const MAPPING: [&str; 6] = [
+    "0-|1000-|ffffffffff600000-",
+    "1000 |2000 |ffffffffff601000 ",
+    "rw-p 0 |r-xs 1000 ",
+    "00:00 0 |103:02 7 ",
+    "|[heap]|[stack]|[anon:a b]|/memfd:ghostnic-arena (deleted)",
+    "\n",
+];
+const REPLY: [&str; 4] =
+    ["cmd=get_result |cmd=barrier_out ", "|rc=0 |rc=-1 ", "value=|value=6f6b|value=ff|value=6", "\n|\r\n"];
 
 /// The mappings above an address, up to the first bad line.
 fn mappings(text: &[u8], address: usize) -> Vec<Mapping> {
@@ -21,7 +32,7 @@ fn mappings(text: &[u8], address: usize) -> Vec<Mapping> {
 /// A walk through any text only goes upwards.
 pub fn any_maps(mut input: Input) {
     let address = input.below(256);
-    let found = mappings(input.rest(), address);
+    let found = mappings(sentences(input, &MAPPING).as_bytes(), address);
     assert!([address].into_iter().chain(found.iter().map(|mapping| mapping.end)).is_sorted_by(|a, b| a < b));
 }
 
@@ -50,7 +61,7 @@ pub fn launcher(mut input: Input) {
     let mut launcher = Launcher::on(ours.into()).unwrap();
     launcher.size = 1 + input.below(3);
     let start: &[u8] = if input.any() { b"cmd=put_result rc=0\ncmd=barrier_out\n" } else { b"" };
-    let replies = [start, input.rest()].concat();
+    let replies = [start, sentences(input, &REPLY).as_bytes()].concat();
     theirs.write_all(&replies).unwrap();
     theirs.shutdown(Shutdown::Write).unwrap();
     let Ok(values) = launcher.exchange("ours") else { return };

@@ -9,7 +9,22 @@ use ghostnic_engine::{FabricChoice, Settings, variables};
 use ghostnic_fuzz::Input;
 use ghostnic_verbs::Protocol;
 
-use crate::file_with;
+use crate::{file_with, sentences};
+
+const FAULT: [&str; 5] = [
+    "drop:|corrupt:|delay:|limit:|port-down:|fail-wr:|fail-call:|fail-device:||",
+    "rate=|peer=|device=|after=|for=|time=|nth=|status=|name=|errno=",
+    "1|0.5|100|0x10|1e9|18446744073709551615|10.0.0.2|[::1]|ghost0|flushed|ibv_reg_mr|rdma_accept|enomem",
+    "|%|us|s|years|gbit|kbit/s",
+    ",|;| |\n",
+];
+const PROFILE: [&str; 5] = [
+    "limits.|features.||[limits]\n|[features]\n",
+    "version|extends|max_qp|max_sge|max_srq|max_mr_size|locked_memory|active_mtu|atomics|xrc",
+    " = ",
+    "0|1|1024|-1|0xffffffffffffffff|true|false|'unlimited'|'64 KiB'|'minimal'|'text'|{}|[]",
+    "\n|,",
+];
 
 /// What the faults do, without the text that they keep for messages.
 fn effects(text: &str) -> Option<Vec<String>> {
@@ -23,7 +38,7 @@ fn effects(text: &str) -> Option<Vec<String>> {
 }
 
 pub fn faults(input: Input) {
-    let text = String::from_utf8_lossy(input.rest());
+    let text = sentences(input, &FAULT);
     let once = effects(&text);
     let twice = format!("\r\n {};{text}\r\n", text.to_ascii_uppercase());
     assert_eq!(effects(&twice), once.map(|once| [&once[..], &once].concat()));
@@ -44,7 +59,8 @@ pub fn settings(mut input: Input) {
         );
         Some(format!("{:?}", (named, link, node, devices, tiers, check)))
     };
-    let value = input.rest();
+    let value = sentences(input, &["|local|roce|iwarp|ring|attach|map|on|false|0x|16|.|/|,"]);
+    let value = value.as_bytes();
     assert_eq!(read(value), read(&[b" ", &value.to_ascii_uppercase()[..], b"\r\n"].concat()));
 }
 
@@ -58,14 +74,12 @@ fn load(choice: impl AsRef<OsStr>) -> Option<Profile> {
 pub fn profile(mut input: Input) {
     let is_inline = input.any();
     // With no slash and no escape, `extends` cannot name a file elsewhere.
-    let bytes: Vec<_> = input.rest().iter().copied().filter(|byte| !b"/\\".contains(byte)).collect();
-    match String::from_utf8(bytes) {
-        Ok(text) if is_inline => assert_eq!(load(format!("{{{text}}}")), load(format!(" {{ {text} }}\n"))),
-        Ok(text) => {
-            let retyped = text.replace("\r\n", "\n").replace('\n', "\r\n").to_ascii_uppercase();
-            assert_eq!(load(file_with(text.as_bytes())), load(file_with(retyped.as_bytes())));
-        }
-        Err(error) => drop(load(file_with(error.as_bytes()))),
+    let text = sentences(input, &PROFILE).replace(['/', '\\'], "");
+    if is_inline {
+        assert_eq!(load(format!("{{{text}}}")), load(format!(" {{ {text}}}\n")));
+    } else {
+        let retyped = text.replace("\r\n", "\n").replace('\n', "\r\n").to_ascii_uppercase();
+        assert_eq!(load(file_with(text.as_bytes())), load(file_with(retyped.as_bytes())));
     }
 }
 

@@ -1,6 +1,6 @@
 //! The local link: shared memory between one user's processes on one host.
 
-mod answer;
+pub mod answer;
 mod capture;
 mod collect;
 mod direct;
