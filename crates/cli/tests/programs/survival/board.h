@@ -27,6 +27,8 @@ struct seat {
 	/* A clock that stands still while the worker is stopped: its offset, or minus its reading. */
 	_Atomic int64_t clock;
 	_Atomic int64_t heartbeat;
+	/* On the common clock: its last tick, and the last that came long after the one before. */
+	_Atomic int64_t last_tick, last_late_tick;
 	atomic_int busy[PHASES];
 	/* The signal that the worker is to give itself in a phase. */
 	atomic_int trap[PHASES];

@@ -233,10 +233,12 @@ static void take_stock(void)
 	for (int kind = 0; kind < KINDS; kind++)
 		if (kind != MAPPINGS)
 			census("all eight", together, kind);
-	restarts = board->is_hushed = false;
+	restarts = false;
 	for (int seat = 1; seat < WORKERS; seat++)
 		strike(seat, SIGKILL);
-	board->is_hushed = true;
+	for (int seat = 1; seat < WORKERS; seat++)
+		while (processes[seat].pid)
+			attend();
 	settle();
 	for (int kind = 0; kind < FILES; kind++)
 		census("the survivor", alone, kind);
@@ -282,7 +284,7 @@ static void soak(void)
 	       board->rounds, board->bytes >> 20, board->withdrawals);
 	printf("%ld errors for a death, after %.1f ms on average and %.1f ms at most; the timeout is %d ms\n", board->errors,
 	       (double)board->total_delay / board->errors / MS, (double)board->worst_delay / MS, TIMEOUT / MS);
-	printf("%ld stopped peers given up\n", board->timeouts);
+	printf("%ld silent peers given up\n", board->timeouts);
 }
 
 int main(int argc, char **argv)

@@ -45,8 +45,8 @@ struct connection {
 	bool is_established, is_disconnected, has_failed, is_copying;
 	int outstanding, era;
 	int64_t busy_since, idle_since, next_round, progress;
-	/* How long the peer had been stopped in all when the oldest request was posted. */
-	int64_t peers_pauses;
+	/* As busy_since, but on the common clock. */
+	int64_t posted;
 	struct parcel offered, retired;
 	struct { uint64_t address, seed; uint32_t rkey, length; } theirs;
 };
@@ -93,9 +93,10 @@ static bool is_expected_to_end(const struct connection *c)
 	return is_doomed(c) || board->is_ending[c->peer.serial];
 }
 
-static int64_t pauses_of(int seat)
+/* Whether it has been stopped, or kept off the cores, for as long as one try lasts. */
+static bool is_late(const struct seat *s)
 {
-	return now() - awake(seat);
+	return now() - s->last_tick > TIMEOUT / (RETRIES + 1);
 }
 
 /* ---- Rounds ---- */
@@ -111,7 +112,7 @@ static void post(struct connection *c, enum step step, struct ibv_send_wr wr, vo
 	wr.send_flags = IBV_SEND_SIGNALED;
 	if (!c->outstanding++) {
 		c->busy_since = awake(me.seat);
-		c->peers_pauses = pauses_of(c->peer.seat);
+		c->posted = now();
 	}
 	MUST(ibv_post_send(c->id->qp, &wr, &bad));
 }
@@ -269,9 +270,10 @@ static void take_error(struct connection *c, const struct ibv_wc *wc)
 		board->total_delay += delay;
 		board->errors++;
 	} else if (!is_expected_to_end(c)) {
-		/* On a wire nothing tells a stopped peer from a dead one. */
+		/* On a wire nothing tells a silent peer from a dead one. */
 		bool is_roce = me.dev->ethernet && me.dev->ctx->device->transport_type == IBV_TRANSPORT_IB;
-		CHECK(is_roce && wc->status == IBV_WC_RETRY_EXC_ERR && pauses_of(c->peer.seat) - c->peers_pauses > TIMEOUT / 4,
+		const struct seat *peer = &board->seats[c->peer.seat];
+		CHECK(is_roce && wc->status == IBV_WC_RETRY_EXC_ERR && (is_late(peer) || peer->last_late_tick > c->posted),
 		      "seat %d: step %d to living seat %d failed after %ld ms: %s", me.seat, (uint8_t)wc->wr_id, c->peer.seat,
 		      (awake(me.seat) - c->busy_since) / MS, ibv_wc_status_str(wc->status));
 		board->timeouts++;
@@ -445,6 +447,9 @@ static void tick(void)
 	if (is_tidy)
 		me.shown->tidy_era = era;
 	me.shown->heartbeat = awake(me.seat);
+	if (is_late(me.shown))
+		me.shown->last_late_tick = now();
+	me.shown->last_tick = now();
 }
 
 static void *idle(void *nothing)

@@ -67,8 +67,10 @@ pub fn bind(
     }
     sockopt::set_socket_reuseport(&socket, true)?;
     if let Some(program) = program {
-        let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut() };
-        set_option(&socket, libc::SOL_SOCKET, libc::SO_ATTACH_REUSEPORT_CBPF, &program)?;
+        // SAFETY: zeroes are a valid value. They also fill its padding, which valgrind would report.
+        let mut filter: libc::sock_fprog = unsafe { std::mem::zeroed() };
+        (filter.len, filter.filter) = (program.len() as u16, program.as_ptr().cast_mut());
+        set_option(&socket, libc::SOL_SOCKET, libc::SO_ATTACH_REUSEPORT_CBPF, &filter)?;
         sockopt::set_socket_reuseport(&socket, false)?;
     }
     net::bind(&socket, &address)?;
