@@ -24,8 +24,10 @@ fn run_cases(name: &str, variants: &[&[&str]]) {
     let _cores = reserve_cores();
     for options in variants {
         for case in cases.lines() {
-            finish(sandbox.bash(options, &format!("./program {case}")).env("GHOSTNIC_ISOLATED", "1"))
-                .success();
+            // One case calls a host that is not there, which no fault may turn into a packet on a real network.
+            let script =
+                format!("unshare --map-root-user --net sh -c 'ip link set lo up && ./program {case}'");
+            finish(sandbox.bash(options, &script).env("GHOSTNIC_ISOLATED", "1")).success();
         }
     }
 }
