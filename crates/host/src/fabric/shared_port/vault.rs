@@ -27,11 +27,7 @@ pub struct Label {
 
 impl Label {
     pub fn new(address: IpAddr, slot: usize) -> Self {
-        let address = match address {
-            IpAddr::V4(v4) => v4.to_ipv6_mapped(),
-            IpAddr::V6(v6) => v6,
-        };
-        Self { address: address.octets(), slot: slot as u32 }
+        Self { address: crate::addresses::octets(address), slot: slot as u32 }
     }
 }
 
