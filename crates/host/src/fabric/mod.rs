@@ -46,7 +46,7 @@ use crate::fork::PrivateFd;
 use crate::mapping::{Shared, check_file_size_limit};
 
 /// Changes with the layout of anything that members share.
-pub const LAYOUT_VERSION: u64 = 1;
+pub const LAYOUT_VERSION: u64 = 2;
 
 const BLOCKS: usize = (1 << 24) / BLOCK_SIZE;
 /// The queue pair numbers of XRC targets, which no one member owns.
