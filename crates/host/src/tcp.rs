@@ -22,6 +22,11 @@ pub const MOST_SPANS: usize = 128;
 
 pub struct Tcp(PrivateFd);
 
+#[inline]
+fn send_flags(ends_segment: bool) -> SendFlags {
+    SendFlags::NOSIGNAL | if ends_segment { SendFlags::EOR } else { SendFlags::empty() }
+}
+
 /// `None` if the call would have had to wait.
 #[inline]
 fn unless_blocked<T>(result: rustix::io::Result<T>) -> io::Result<Option<T>> {
@@ -130,15 +135,15 @@ impl Tcp {
 
     /// Returns how many bytes there was room for.
     #[inline]
-    pub fn send(&self, bytes: &[u8]) -> io::Result<usize> {
-        unless_blocked(net::send(self, bytes, SendFlags::NOSIGNAL)).map(Option::unwrap_or_default)
+    pub fn send(&self, bytes: &[u8], ends_segment: bool) -> io::Result<usize> {
+        unless_blocked(net::send(self, bytes, send_flags(ends_segment))).map(Option::unwrap_or_default)
     }
 
-    pub fn send_spans(&self, spans: &[Span]) -> io::Result<usize> {
+    pub fn send_spans(&self, spans: &[Span], ends_segment: bool) -> io::Result<usize> {
         let vectors = vectors(spans);
         // SAFETY: an `IoSlice` is laid out as an `iovec`. Only the kernel looks behind these, as spans allow.
         let slices = unsafe { slice::from_raw_parts(vectors.as_ptr().cast::<IoSlice<'_>>(), vectors.len()) };
-        unless_blocked(net::sendmsg(self, slices, &mut Default::default(), SendFlags::NOSIGNAL))
+        unless_blocked(net::sendmsg(self, slices, &mut Default::default(), send_flags(ends_segment)))
             .map(Option::unwrap_or_default)
     }
 

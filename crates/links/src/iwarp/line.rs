@@ -43,9 +43,14 @@ impl Line {
 
     /// Sends what fits of `bytes`, and returns how much that was. The holes in the rest are filled.
     #[inline]
-    pub fn send(&mut self, bytes: &mut [u8], holes: &[(usize, Span)]) -> io::Result<usize> {
+    pub fn send(
+        &mut self,
+        bytes: &mut [u8],
+        holes: &[(usize, Span)],
+        ends_segment: bool,
+    ) -> io::Result<usize> {
         if holes.is_empty() && self.tap.is_none() {
-            return self.socket.send(bytes).inspect(|&count| self.sent += count as u64);
+            return self.socket.send(bytes, ends_segment).inspect(|&count| self.sent += count as u64);
         }
         Span::writing(bytes, |bytes| {
             let (mut spans, mut done) = (ArrayVec::<Span, MOST_SPANS>::new(), 0);
@@ -54,7 +59,7 @@ impl Line {
                 done = place + payload.len();
             }
             spans.push(bytes.skip(done));
-            let count = self.socket.send_spans(&spans)?;
+            let count = self.socket.send_spans(&spans, ends_segment)?;
             self.sent += count as u64;
             if let Some(tap) = &mut self.tap {
                 first_bytes(&spans, count).for_each(|span| tap.sent(span));
@@ -91,7 +96,7 @@ impl Line {
     /// Returns whether it has left, which it does once TCP has connected.
     pub fn send_greeting(&mut self, greeting: &Greeting, role: Role) -> io::Result<bool> {
         let mut bytes = greeting.emit(role);
-        match self.send(&mut bytes, &[])? {
+        match self.send(&mut bytes, &[], true)? {
             0 => Ok(false),
             count if count == bytes.len() => Ok(true),
             // Even the smallest socket buffer holds several.
@@ -134,7 +139,7 @@ impl Farewell {
     /// Sends what it can. Returns whether the connection still stands.
     pub fn send(&mut self) -> bool {
         if !self.unsent.is_empty() {
-            let Ok(count) = self.line.send(&mut self.unsent, &[]) else { return false };
+            let Ok(count) = self.line.send(&mut self.unsent, &[], true) else { return false };
             self.unsent.drain(..count);
         }
         if self.unsent.is_empty() && !std::mem::replace(&mut self.has_ended_output, true) {

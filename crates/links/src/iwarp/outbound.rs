@@ -109,12 +109,14 @@ impl Outbound {
                 filled = self.fill(work, &mut holes, tap.map(|tap| (tap, line.peer.ip())));
             }
             let has_bytes = !self.sender.is_empty();
-            if has_bytes {
-                let count = line.send(self.sender.pending(), &holes);
+            let mut is_taken = true;
+            while is_taken && !self.sender.is_empty() {
+                let (run, ends_segment) = self.sender.next_run();
+                let (length, count) = (run.len(), line.send(run, &holes, ends_segment));
                 // After an error the bytes, with their holes, must go nowhere.
-                let length = self.sender.pending().len();
-                self.sender.advance(*count.as_ref().unwrap_or(&length));
-                count.map_err(|error| Ending::Unwritable(errno_of(&error)))?;
+                let all = self.sender.pending().len();
+                self.sender.advance(*count.as_ref().unwrap_or(&all));
+                is_taken = count.map_err(|error| Ending::Unwritable(errno_of(&error)))? == length;
             }
             if self.sender.is_empty() {
                 self.sent = self.next;

@@ -21,6 +21,8 @@ pub struct Sender {
     /// The bytes that TCP has not taken yet.
     start: usize,
     end: usize,
+    /// Unless it is 0, where the FPDU starts that must begin a TCP segment.
+    cut: usize,
     crc: bool,
     /// With markers, how many bytes came before `end`.
     position: Option<usize>,
@@ -37,6 +39,7 @@ impl Sender {
             buffer: Vec::with_capacity(CAPACITY),
             start: 0,
             end: 0,
+            cut: 0,
             crc: terms.crc,
             position: terms.markers.then_some(0),
             longest_segment: longest_segment.max(SHORTEST_SEGMENT),
@@ -54,7 +57,7 @@ impl Sender {
     /// Whether one more segment may be added.
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.end < BATCH
+        self.end < BATCH && self.cut == 0
     }
 
     /// The sequence number of the message that is unfinished on a queue, or else of the next.
@@ -102,6 +105,10 @@ impl Sender {
         }
         if self.crc {
             fpdu::seal(&mut room[..bytes]);
+            // Linux misreads a CRC that TCP has parted from its padding. At the start of a segment, it is not parted.
+            if self.cut == 0 && !(fpdu::LENGTH_BYTES + segment).is_multiple_of(4) {
+                self.cut = self.end;
+            }
         }
         self.end += bytes;
         if let (Some(queue), true) = (opcode.queue(), header.is_last) {
@@ -125,6 +132,13 @@ impl Sender {
         &mut self.buffer[self.start..self.end]
     }
 
+    /// The first of those bytes, and whether their last one is to end a TCP segment.
+    #[inline]
+    pub fn next_run(&mut self) -> (&mut [u8], bool) {
+        let end = if self.start < self.cut { self.cut } else { self.end };
+        (&mut self.buffer[self.start..end], self.crc)
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.end == 0
@@ -135,7 +149,42 @@ impl Sender {
     pub fn advance(&mut self, count: usize) {
         self.start += count;
         if self.start == self.end {
-            (self.start, self.end) = (0, 0);
+            (self.start, self.end, self.cut) = (0, 0, 0);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ghostnic_wire::iwarp::{Ready, Role};
+
+    use super::*;
+
+    fn runs(crc: bool, length: u32) -> Vec<(usize, bool)> {
+        let (role, ready) = (Role::Initiator, Ready::empty());
+        let terms = Terms { role, crc, markers: false, incoming_reads: 0, outgoing_reads: 0, ready };
+        let mut sender = Sender::new(&terms, 1020);
+        let (mut done, mut runs) = (0, Vec::new());
+        while done < length {
+            assert!(sender.has_room());
+            done = sender
+                .push((Opcode::Write, Place::default()), (done, length), |_, _| Ok::<_, ()>(()))
+                .unwrap();
+        }
+        while !sender.is_empty() {
+            let (run, ends_segment) = sender.next_run();
+            let length = run.len();
+            runs.push((length, ends_segment));
+            sender.advance(length);
+        }
+        assert!(sender.has_room());
+        runs
+    }
+
+    #[test]
+    fn a_padded_fpdu_with_a_crc_begins_a_tcp_segment() {
+        assert_eq!(runs(true, 2001), [(2040, true), (24, true)]);
+        assert_eq!(runs(true, 2004), [(2064, true)]);
+        assert_eq!(runs(false, 2001), [(2064, false)]);
     }
 }
