@@ -75,14 +75,19 @@ impl Frame {
     }
 
     fn is_ours(&self) -> bool {
+        // With line tables alone, a name lacks its crate. The outermost of our frames is in the public one.
+        let package = self.file.as_deref().and_then(|file| file.rsplit_once("/src/")?.0.rsplit('/').next());
         self.is_named(&["ghostnic::", "ghostnic_"])
+            || matches!(package, Some("ghostnic" | concat!("ghostnic-", env!("CARGO_PKG_VERSION"))))
     }
 
     /// Rust's library, or an inline function of rdma-core's headers.
     fn is_glue(&self) -> bool {
-        let in_header = |file: &str| file.contains("/include/infiniband/") || file.contains("/include/rdma/");
+        let is_shipped = |file: &str| {
+            ["/rustc/", "/include/infiniband/", "/include/rdma/"].iter().any(|part| file.contains(part))
+        };
         self.is_named(&["core::", "std::", "alloc::"])
-            || self.file.as_deref().map_or_else(|| self.is_named(&["ibv_", "__ibv_"]), in_header)
+            || self.file.as_deref().map_or_else(|| self.is_named(&["ibv_", "__ibv_"]), is_shipped)
     }
 
     fn is_main(&self) -> bool {

@@ -46,11 +46,7 @@ fn failures_are_explained() {
         Ok(())
     }
     let Some(reports) = reports_of(scenario) else { return };
-    assert_lines(
-        &reports,
-        LINKS.len(),
-        &["max_send_wr is 4294967295", "at api::diagnosis::failures_are_explained::scenario"],
-    );
+    assert_lines(&reports, LINKS.len(), &["max_send_wr is 4294967295", "at scenario (diagnosis.rs:"]);
     assert_lines(
         &reports,
         LINKS.len(),
@@ -77,7 +73,7 @@ fn misuse_is_counted_each_time_and_reported_once() {
         Ok(())
     }
     let Some(reports) = reports_of(scenario) else { return };
-    let place = "at api::diagnosis::misuse_is_counted_each_time_and_reported_once::scenario";
+    let place = "at scenario (diagnosis.rs:";
     assert_lines(&reports, 1, &["error: the program changed the buffer of the send with wr_id 5", place]);
     assert_lines(&reports, 1, &["warning: a memory region was left at exit", place]);
 }
