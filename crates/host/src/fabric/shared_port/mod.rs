@@ -119,6 +119,10 @@ impl SharedPort {
         &self.common
     }
 
+    pub fn slot_of(&self, member: MemberId) -> Option<u8> {
+        self.site.seats.iter().position(|seat| seat.member.load(Acquire) == member.0)?.try_into().ok()
+    }
+
     /// What each socket is bound to.
     #[inline]
     pub fn addresses(&self) -> &[SocketAddr] {

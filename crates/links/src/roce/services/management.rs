@@ -1,7 +1,7 @@
 //! Queue pair 1: the connection manager's side of the link.
 //!
 //! An address has one such queue pair for all its processes. Whichever of them reads a request passes it on to the
-//! one that has its port.
+//! one that has its port. Among themselves, they send it straight there.
 
 use std::collections::VecDeque;
 use std::io;
@@ -107,12 +107,28 @@ fn admitted<'a>(header: &Header, payload: &'a [u8]) -> Result<(&'a Datagram, Mad
     datagram.and_then(|datagram| Some((datagram, Mad::parse(datagram)?))).ok_or(Dropped::Stray)
 }
 
+/// The port that a request or a lookup is for.
+fn wanted_port(mad: &Mad) -> Option<(PortSpace, SocketAddr)> {
+    let (service, private) = match &mad.message {
+        Message::Request(request) => (request.service, &request.private.0[..]),
+        Message::Lookup(lookup) => (lookup.service, &lookup.private.0[..]),
+        _ => return None,
+    };
+    let ((space, port), (header, _)) = (split_service_id(service)?, IpHeader::parse(private)?);
+    Some((space, SocketAddr::new(header.destination, port)))
+}
+
 impl Services {
-    /// Takes a packet for queue pair 1, with a good ICRC, from our own socket with this index. It only queues it.
+    /// Takes a packet for queue pair 1, with a good ICRC, from our own socket with this index. The thread serves it.
     pub fn hand_over(&self, index: usize, source: IpAddr, header: &Header, payload: &[u8]) {
         match admitted(header, payload) {
-            Ok((datagram, _)) => {
-                self.queue(station(source, index), datagram);
+            Ok((datagram, mad)) => {
+                // Another host's request can come to this slot by chance.
+                if wanted_port(&mad).is_some() {
+                    self.pass_on(station(source, index), datagram, &mad);
+                } else {
+                    self.queue(station(source, index), datagram);
+                }
                 self.bell.wake();
             }
             Err(why) => self.adapter.count_dropped(why),
@@ -164,30 +180,32 @@ impl Services {
     fn pass_on(&self, from: Station, datagram: &Datagram, mad: &Mad) {
         let post = self.post(from, datagram);
         let send = |member| self.send_letter(member, post);
-        let addressee = match &mad.message {
-            Message::Request(request) => self.addressee(request.service, &request.private.0),
-            Message::Lookup(lookup) => self.addressee(lookup.service, &lookup.private.0),
-            // Its sender gave up before any answer.
-            Message::Reject(_) => {
-                self.port.neighbours(&self.member).into_iter().flatten().for_each(|member| _ = send(member));
-                None
-            }
-            _ => None,
-        };
+        // Its sender gave up before any answer.
+        if matches!(mad.message, Message::Reject(_)) {
+            self.port.neighbours(&self.member).into_iter().flatten().for_each(|member| _ = send(member));
+        }
+        let addressee = self.addressee(mad);
         if !addressee.filter(|&member| member != self.member.id).is_some_and(send) {
             self.queue(from, datagram);
         }
     }
 
     /// Who has the port. Whoever had it last may be about to listen again, or have this very connection under way.
-    fn addressee(&self, service: u64, private: &[u8]) -> Option<MemberId> {
-        let ((space, port), (header, _)) = (split_service_id(service)?, IpHeader::parse(private)?);
-        let address = SocketAddr::new(header.destination, port);
+    fn addressee(&self, mad: &Mad) -> Option<MemberId> {
+        let (space, address) = wanted_port(mad)?;
         let ports = self.exchange.ports.lock();
         match ports.holder(&self.member, space, address).ok()? {
             Some((holder, _)) => Some(holder),
             None => ports.former_holder(space, address).ok()?,
         }
+    }
+
+    /// The slot of the living member that a request to one of our own addresses is for.
+    fn slot_for(&self, to: IpAddr, datagram: &Datagram) -> Option<u8> {
+        self.index_of(to)?;
+        let (space, address) = wanted_port(&Mad::parse(datagram)?)?;
+        let (holder, _) = self.exchange.ports.lock().holder(&self.member, space, address).ok()??;
+        self.port.slot_of(holder)
     }
 
     fn post(&self, Station(peer, index): Station, datagram: &Datagram) -> Post {
@@ -302,7 +320,11 @@ impl Services {
 
     fn transmit(&self, station @ Station(_, index): Station, datagram: &Datagram) {
         let (from, to) = self.ends(station);
-        let bytes = &packet(from, to, Psn::new(self.exchange.psn.fetch_add(1, Relaxed)), datagram);
+        let psn = steering::sequence_number(
+            self.exchange.psn.fetch_add(1, Relaxed),
+            self.slot_for(to.ip(), datagram),
+        );
+        let bytes = &packet(from, to, psn, datagram);
         if !self.adapter.is_port_down()
             && self.adapter.tap().is_none_or(|tap| tap.passes(UdpPacket { from, to, bytes }, &self.outlet))
         {
