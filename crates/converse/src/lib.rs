@@ -25,6 +25,7 @@
 #![warn(missing_docs)]
 
 mod c;
+mod card;
 mod clusters;
 mod error;
 mod frame;

@@ -8,35 +8,9 @@ use ghostnic::{Device, Link};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use crate::Result;
+use crate::card::Card;
 use crate::pmi::Launcher;
 use crate::settings::Settings;
-
-/// What a processor tells the others as the job starts.
-pub(crate) struct Card {
-    pub address: SocketAddr,
-    /// A caller repeats it, so that a stray client is not taken for a processor.
-    pub password: u64,
-    pub cluster: Option<usize>,
-    /// The CPUs that it may run on, folded into these bits.
-    cpus: u128,
-    /// The settings on which all must agree.
-    terms: String,
-    host: String,
-}
-
-impl Card {
-    fn parse(text: &str) -> Option<Self> {
-        let mut lines = text.split('\n');
-        Some(Self {
-            address: lines.next()?.parse().ok()?,
-            password: lines.next()?.parse().ok()?,
-            cluster: lines.next()?.parse().ok(),
-            cpus: lines.next()?.parse().ok()?,
-            terms: lines.next()?.into(),
-            host: lines.next()?.into(),
-        })
-    }
-}
 
 pub(crate) struct Roster {
     pub rank: usize,
@@ -52,16 +26,20 @@ impl Roster {
     ) -> Result<Self> {
         let allowed = sched_getaffinity(None).unwrap_or_default();
         let cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
-        let ours = format!(
-            "{address}\n{}\n{}\n{}\nlink {}, CMI_VMI_MEDIUM_MESSAGE_BOUNDARY={}, CMI_VMI_PROBE_CLUSTERS={}\n{}",
-            RandomState::new().hash_one(address),
-            settings.cluster.map_or_else(String::new, |cluster| cluster.to_string()),
-            cpus.fold(0u128, |bits, cpu| bits | 1 << (cpu % 128)),
-            device.link(),
-            settings.medium_boundary,
-            u8::from(settings.probes_clusters),
-            rustix::system::uname().nodename().to_string_lossy(),
-        );
+        let ours = Card {
+            address,
+            password: RandomState::new().hash_one(address),
+            cluster: settings.cluster,
+            cpus: cpus.fold(0, |bits, cpu| bits | 1 << (cpu % 128)),
+            terms: format!(
+                "link {}, CMI_VMI_MEDIUM_MESSAGE_BOUNDARY={}, CMI_VMI_PROBE_CLUSTERS={}",
+                device.link(),
+                settings.medium_boundary,
+                u8::from(settings.probes_clusters),
+            ),
+            host: rustix::system::uname().nodename().to_string_lossy().into(),
+        }
+        .to_string();
         let texts = match launcher {
             Some(launcher) => launcher.exchange(&ours)?,
             None => vec![ours],

@@ -2,13 +2,24 @@
 
 #![no_main]
 
+#[path = "../../../crates/converse/src/card.rs"]
+mod card;
+mod converse;
 #[path = "../../../crates/converse/src/error.rs"]
 mod error;
 #[allow(dead_code)]
 #[path = "../../../crates/converse/src/pmi.rs"]
 mod pmi;
+#[allow(dead_code)]
+#[path = "../../../crates/converse/src/settings.rs"]
+mod settings;
 mod system;
 mod typed;
+
+/// What `settings` needs of its crate.
+mod heap {
+    pub const LARGEST_MESSAGE: usize = i32::MAX as usize;
+}
 
 use std::fs;
 use std::path::PathBuf;
@@ -29,6 +40,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         system::any_maps,
         system::true_maps,
         system::launcher,
+        converse::card,
+        converse::settings,
     ];
     input.one_of(&checks)(input);
 });
