@@ -14,7 +14,6 @@ const LINKS: [&str; 3] = ["local", "roce", "iwarp"];
 /// Runs the cases of a program of `programs/verbs` once with each value of a variable.
 fn cases_pass(name: &str, variable: &str, values: &[&str]) {
     let sandbox = Sandbox::unprivileged();
-    fs::create_dir(sandbox.path("verbs")).unwrap();
     let program = sandbox.compile(&format!("verbs/{name}.c"), &["-O1", "-libverbs", "-lrdmacm", "-lpthread"]);
     for value in values {
         let mut command = sandbox.ghostnic(&["run", "--isolated", "--"]);

@@ -2,9 +2,9 @@
 
 mod common;
 
+use std::env;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use common::{Sandbox, finish, program, reserve_cores};
 
@@ -38,7 +38,6 @@ fn run_enclosed(sandbox: &Sandbox, tiers: Option<&str>, words: &[&dyn AsRef<OsSt
 
 fn sandbox_with(source: &str, flags: &[&str]) -> Sandbox {
     let sandbox = Sandbox::new();
-    fs::create_dir(sandbox.path("applications")).unwrap();
     sandbox.compile(&format!("applications/{source}"), flags);
     sandbox
 }

@@ -2,7 +2,6 @@
 
 mod common;
 
-use std::fs;
 use std::net::Ipv4Addr;
 use std::process::Command;
 
@@ -15,7 +14,6 @@ const PORT: u16 = 7174;
 
 fn cases_pass(name: &str) {
     let sandbox = Sandbox::unprivileged();
-    fs::create_dir(sandbox.path("cm")).unwrap();
     let program =
         sandbox.compile(&format!("cm/{name}.c"), &["-O1", "-libverbs", "-lrdmacm", "-lpthread", "-ldl"]);
     let mut command = sandbox.ghostnic(&["run", "--isolated", "--require-traffic", "--"]);

@@ -28,4 +28,4 @@ pub use ghostnic_verbs::management::{PortSpace, space_from_code};
 pub use ghostnic_wire::cm::{PathRecord, Reason};
 pub use id::{Id, Service};
 pub use manager::Manager;
-pub use queue_pair::QueuePair;
+pub use queue_pair::{QueuePair, UDP_QKEY};

@@ -12,7 +12,7 @@ use crate::id::Entry;
 use crate::{Detail, Error, Event, EventKind, Id, Result, Service, streams};
 
 /// `RDMA_UDP_QKEY`.
-const QKEY: u32 = 0x0123_4567;
+pub const UDP_QKEY: u32 = 0x0123_4567;
 /// That of the broadcast group of IP over InfiniBand, as subnet managers set it up.
 const BROADCAST_QKEY: u32 = 0x0b1b;
 
@@ -43,7 +43,7 @@ impl Service {
 
 impl Entry {
     pub fn qkey(&self) -> u32 {
-        if self.space == PortSpace::IpOverInfiniBand { BROADCAST_QKEY } else { QKEY }
+        if self.space == PortSpace::IpOverInfiniBand { BROADCAST_QKEY } else { UDP_QKEY }
     }
 }
 

@@ -3,6 +3,7 @@
 mod driver;
 pub mod iwarp;
 pub mod local;
+mod policy;
 pub mod roce;
 mod translation;
 mod xrc;

@@ -15,7 +15,7 @@ pub const LINEAR_BLOCKS: u32 = (Fabric::SWITCH_LID as u32 + 1).div_ceil(DATA_BYT
 /// The blocks of the arbitration table that are in use: the first of low priority, and the first of high.
 pub const ARBITRATION_BLOCKS: [u32; 2] = [1, 3];
 
-pub const FIRST_MULTICAST_LID: u64 = 0xc000;
+pub const FIRST_MULTICAST_LID: u64 = ghostnic_host::fabric::Groups::FIRST_LID as u64;
 /// An entry of the multicast forwarding table has a bit for each of so many ports.
 pub const PORTS_PER_MASK: usize = 16;
 pub const MASKS_PER_BLOCK: u64 = 32;

@@ -8,6 +8,7 @@ use ghostnic_host::lock::Lock;
 
 use crate::interference::Interference;
 use crate::key_table::{KeyTable, STRIPES};
+use crate::lane::Lanes;
 use crate::link::{AnyPair, Endpoint, Halves, Tap, Witness};
 use crate::port::LivePort;
 use crate::quota::{Groups, LockedMemory, Quota};
@@ -38,6 +39,7 @@ pub struct Adapter {
     pub(crate) address_handles: Quota,
     pub(crate) completion_queues: Quota,
     pub(crate) queue_pairs: Quota,
+    pub(crate) lanes: Lanes,
     pub(crate) armed_queues: AtomicUsize,
     first_traffic: Once,
     on_first_traffic: Box<dyn Fn() + Send + Sync>,
@@ -72,6 +74,7 @@ impl Adapter {
             address_handles: Quota::new("address handles", limits.address_handles),
             completion_queues: Quota::new("completion queues", limits.completion_queues),
             queue_pairs: Quota::new("queue pairs", limits.queue_pairs),
+            lanes: Lanes::new(),
             armed_queues: AtomicUsize::new(0),
             first_traffic: Once::new(),
             on_first_traffic,

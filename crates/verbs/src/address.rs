@@ -4,11 +4,13 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use ghostnic_wire::Grh;
 
+use ghostnic_host::fabric::Groups;
+
 use crate::observer::Life;
 use crate::quota::Claim;
 use crate::{Description, Error, Port, ProtectionDomain, Protocol, Result};
 
-const MULTICAST_LIDS: std::ops::RangeInclusive<u16> = 0xc000..=0xfffe;
+const MULTICAST_LIDS: std::ops::RangeInclusive<u16> = Groups::FIRST_LID..=Groups::LAST_LID;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Gid(pub [u8; 16]);

@@ -257,7 +257,7 @@ pub struct Attributes {
 }
 
 /// Queue pair numbers and sequence numbers have 24 bits.
-pub(crate) const LOW_24: u32 = 0x00ff_ffff;
+pub(crate) use ghostnic_wire::LOW_24;
 
 impl Attributes {
     /// These attributes with those of `new` that `mask` names, if the device allows their values.

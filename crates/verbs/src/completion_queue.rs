@@ -131,7 +131,7 @@ impl CompletionQueue {
     fn make_progress(&self, wanted: usize) {
         let waiting = self.0.store.len();
         if waiting < wanted {
-            self.device().link().progress(waiting == 0);
+            self.device().link().progress(self.0.store.lane.get(), waiting == 0);
         }
     }
 

@@ -21,6 +21,7 @@ mod error;
 mod event;
 pub mod interference;
 mod key_table;
+mod lane;
 mod limits;
 pub mod link;
 pub mod management;

@@ -59,7 +59,8 @@ pub trait Link: Send + Sync {
     fn open_xrc_target(&self, domain: u64, number: Option<u32>) -> io::Result<Box<dyn TargetRecord>>;
 
     /// Does pending work on the thread of a poller, which is `starved` if it has no completion yet.
-    fn progress(&self, starved: bool);
+    /// Most of its queue pairs are in `lane`, but it may wait for work in any.
+    fn progress(&self, lane: usize, starved: bool);
 
     /// Takes what has arrived, requests and acknowledgements, as a card would have done by itself long ago.
     fn catch_up(&self);

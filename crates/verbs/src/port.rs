@@ -288,10 +288,6 @@ impl Device {
         PortStatus { link: if lags { LinkState::Polling } else { status.link }, ..status }
     }
 
-    pub fn violations(&self) -> Violations {
-        self.port_status().violations
-    }
-
     /// The change is for all who share the port, and outlasts the caller.
     pub fn modify_port(&self, change: PortChange) {
         let adapter = self.adapter();

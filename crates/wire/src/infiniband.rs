@@ -1,7 +1,7 @@
 //! What an InfiniBand link puts around a transport packet: routing headers before it, and a CRC after it.
 
 const LRH_BYTES: usize = 8;
-const GRH_BYTES: usize = 40;
+pub const GRH_BYTES: usize = 40;
 const VCRC_BYTES: usize = 2;
 const NEXT_IS_TRANSPORT: u8 = 2;
 const NEXT_IS_GLOBAL: u8 = 3;

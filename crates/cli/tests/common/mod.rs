@@ -90,6 +90,7 @@ impl Sandbox {
     /// Builds a C or C++ file of `tests/programs` into the sandbox.
     pub fn compile(&self, source: &str, flags: &[&str]) -> PathBuf {
         let (name, extension) = source.rsplit_once('.').unwrap();
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         let compiler: &[&str] = if extension == "cpp" { &["c++", "-std=c++17"] } else { &["cc"] };
         let mut command = Command::new(compiler[0]);
         command.args(&compiler[1..]).args(["-Wall", "-Wextra", "-Werror", "-o"]).arg(self.path(name));
@@ -138,6 +139,15 @@ impl Running {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
         let description = format!("{command:?}");
+        // These tests may run under nohup or as a shell's background job, which ignore some signals.
+        let heed = || {
+            // SAFETY: the default is no handler.
+            _ = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT]
+                .map(|signal| unsafe { libc::signal(signal, libc::SIG_DFL) });
+            Ok(())
+        };
+        // SAFETY: `signal` may be called between fork and exec.
+        unsafe { std::os::unix::process::CommandExt::pre_exec(command, heed) };
         let child = command.spawn().unwrap_or_else(|error| panic!("cannot start {description}: {error}"));
         Self { child, description, stdout, stderr }
     }

@@ -7,7 +7,6 @@ mod capture;
 mod linux;
 mod programs;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use common::Sandbox;
@@ -18,7 +17,6 @@ const LINK: &str = "iwarp";
 
 /// Builds `programs/cm/iwarp.c`.
 fn compile(sandbox: &Sandbox) -> PathBuf {
-    fs::create_dir(sandbox.path("cm")).unwrap();
     sandbox.compile("cm/iwarp.c", &["-O1", "-libverbs", "-lrdmacm", "-lpthread"])
 }
 

@@ -1,13 +1,10 @@
 //! The C programs of the other links, and one for the shared port, without privilege and with no interface.
 
-use std::fs;
-
 use crate::LINK;
 use crate::common::{Sandbox, finish, reserve_cores};
 
 fn cases_pass(name: &str) {
     let sandbox = Sandbox::unprivileged();
-    fs::create_dir(sandbox.path(name.split_once('/').unwrap().0)).unwrap();
     let program =
         sandbox.compile(&format!("{name}.c"), &["-O1", "-libverbs", "-lrdmacm", "-lpthread", "-ldl"]);
     let _cores = reserve_cores();

@@ -1,7 +1,5 @@
 //! Where the man pages are silent, one program must print the same on ghostnic as on Linux.
 
-use std::fs;
-
 use crate::common::finish;
 use crate::common::network::Network;
 
@@ -25,7 +23,6 @@ const DEPARTURES: [(&str, &str); 13] = [
 
 pub fn agree_with_linux(network: &Network) {
     let (sandbox, [_, linux]) = (&network.sandbox, network.hosts());
-    fs::create_dir(sandbox.path("verbs")).unwrap();
     let program = sandbox.compile("verbs/corners.c", &["-libverbs"]);
     let theirs = finish(&mut linux.run(&format!("{} {}", program.display(), linux.gid_index))).success();
     let amended = |line: &str| {

@@ -1,6 +1,5 @@
 //! The conditions of a container, all at once.
 
-use std::fs;
 use std::io::Write;
 use std::process::Command;
 
@@ -31,7 +30,6 @@ struct Image {
 impl Image {
     fn with(program: &str) -> Self {
         let sandbox = Sandbox::unprivileged();
-        fs::create_dir(sandbox.path("verbs")).unwrap();
         sandbox.compile("verbs/deny_attach.c", &[]);
         compile(&sandbox, program, &[]);
         Self { sandbox }

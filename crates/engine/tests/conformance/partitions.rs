@@ -21,7 +21,7 @@ fn limited(rig: &Rig, mut options: Options) -> Options {
 }
 
 fn violations(end: &End) -> Violations {
-    end.context.device().violations()
+    end.context.device().port_status().violations
 }
 
 fn violations_after_refusal(peer: &Peer) -> Violations {

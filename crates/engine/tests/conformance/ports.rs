@@ -142,7 +142,7 @@ fn a_modification_is_seen_by_all_on_the_node_and_nobody_else(rig: &Rig) {
     a.run(&Request::empty());
     b.await_count(Counter::Refusals, 1);
     let (untouched, operator) = (y.context.device().port_status(), node(rig, "x"));
-    assert_eq!(operator.context.device().violations().qkey, 1);
+    assert_eq!(operator.context.device().port_status().violations.qkey, 1);
     for change in [
         PortChange::Advertise(Capabilities::VENDOR_CLASSES | Capabilities::EXTENDED_SPEEDS),
         PortChange::Withdraw(Capabilities::PATH_MIGRATION | Capabilities::TRAPS),

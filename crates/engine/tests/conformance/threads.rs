@@ -2,8 +2,11 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
+use std::time::{Duration, Instant};
 
+use ghostnic_verbs::Counter;
 use ghostnic_verbs::Status::Success;
 
 use crate::case::{Case, case};
@@ -12,6 +15,9 @@ use crate::rig::*;
 pub fn cases() -> Vec<Case> {
     vec![
         case(threads_share_one_queue_pair),
+        case(threads_have_queue_pairs_of_their_own),
+        case(a_queue_that_is_no_longer_polled_is_served_beside_one_that_is),
+        case(a_send_completes_after_the_poller_of_its_receives_has_left),
         case(objects_come_and_go_beside_traffic),
         case(many_queue_pairs_share_a_peer_and_a_completion_queue),
         case(many_devices_send_to_one),
@@ -49,6 +55,62 @@ fn threads_share_one_queue_pair(rig: &Rig) {
         assert!(ids.into_iter().eq(0..TOTAL as u64));
     }
     remote.tolerate(0, 8 * TOTAL);
+}
+
+/// More threads than lanes, whose two ends are in different ones.
+fn threads_have_queue_pairs_of_their_own(rig: &Rig) {
+    const EACH: usize = 100;
+    let _takes_a_lane = rig.b.peer(RC);
+    let pairs: Vec<_> = (0..10).map(|_| rig.pair(Options::depth(RC, EACH as u32))).collect();
+    in_threads(pairs.len(), |index| {
+        let (a, b) = &pairs[index];
+        for (from, to, local, remote) in [(a, b, &rig.a, &rig.b), (b, a, &rig.b, &rig.a)] {
+            let (local, remote) = (local.buffer(8 * EACH), remote.buffer(8 * EACH));
+            for slot in 0..EACH {
+                to.receive(slot as u64, &[remote.sge(8 * slot, 8)]);
+                from.post(&Request::send(local.sge(8 * slot, 8)).id(slot as u64));
+            }
+            (0..EACH as u64).for_each(|id| _ = (to.received(id, Success), from.sent(id, Success)));
+            remote.assert_holds(0, &local.contents());
+        }
+    });
+}
+
+fn a_queue_that_is_no_longer_polled_is_served_beside_one_that_is(rig: &Rig) {
+    let ((_, busy), (a, b)) = (rig.pair(RC), rig.pair(RC));
+    let (is_done, start) = (AtomicBool::new(false), Instant::now());
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(SeqCst) {
+                assert!(try_next(&busy.receives).is_none());
+                assert!(start.elapsed() < DEADLINE, "the other queue was served only once this one was left");
+            }
+        });
+        for id in 0..10 {
+            let polling_since = Instant::now();
+            while polling_since.elapsed() < Duration::from_millis(3) {
+                assert!(try_next(&b.receives).is_none());
+            }
+            b.receive_empty(id);
+            a.post(&Request::empty().id(id));
+            b.await_count(Counter::Receives, id + 1);
+            b.received(id, Success);
+            a.sent(id, Success);
+        }
+        is_done.store(true, SeqCst);
+    });
+}
+
+/// Its two completion queues are in different lanes.
+fn a_send_completes_after_the_poller_of_its_receives_has_left(rig: &Rig) {
+    let [first, second] = [RC; 2].map(|transport| rig.a.peer(transport));
+    let (a, b) = rig.join(rig.a.peer_on(RC, &first.sends, &second.receives), rig.b.peer(RC));
+    for id in 0..10 {
+        in_threads(1, |_| (0..1000).for_each(|_| assert!(try_next(&a.receives).is_none())));
+        b.receive_empty(id);
+        a.run(&Request::empty());
+        b.received(id, Success);
+    }
 }
 
 fn objects_come_and_go_beside_traffic(rig: &Rig) {

@@ -57,7 +57,10 @@ fn another_address_partition_or_transport_gets_no_answer() {
     }
     stranger.peer.await_count(Counter::Refusals, 4);
     stranger.mark(0);
-    assert_eq!((stranger.peer.count(Counter::Refusals), rig.a.context.device().violations().pkey), (4, 1));
+    assert_eq!(
+        (stranger.peer.count(Counter::Refusals), rig.a.context.device().port_status().violations.pkey),
+        (4, 1)
+    );
     // A limited member of our partition is heard.
     stranger.send(Header { pkey: 0x7fff, ..stranger.header(Write, Only, 1) }, &[]);
     stranger.expect(1, Syndrome::ACK);

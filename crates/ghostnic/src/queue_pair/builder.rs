@@ -22,8 +22,6 @@ const ACK_TIMEOUT: Duration = Duration::from_millis(500);
 const RECEIVER_NOT_READY_DELAY: Duration = Duration::from_micros(100);
 /// For retries after an RNR NAK, this many mean no end.
 const MOST_RETRIES: u8 = 7;
-/// That of librdmacm's datagram services and multicast groups.
-const QKEY: u32 = 0x0123_4567;
 
 /// The options of a [`QueuePair`]. Mistakes are reported by [`build`](Self::build).
 #[must_use]
@@ -77,7 +75,7 @@ impl Domain {
             chosen: Attributes {
                 access: Access::REMOTE.of_queue_pair(),
                 port: Port::NUMBER,
-                qkey: QKEY,
+                qkey: ghostnic_cm::UDP_QKEY,
                 send_psn: ghostnic_host::random() as u32 >> 8,
                 timeout: ack_timeout_code(ACK_TIMEOUT),
                 retry_count: MOST_RETRIES,

@@ -25,10 +25,12 @@ crate::shareable! {
 impl Groups {
     pub const FILE: &str = "groups";
     pub const PLACES: usize = 8192;
+    pub const FIRST_LID: u16 = 0xc000;
+    pub const LAST_LID: u16 = 0xfffe;
 
     /// A group's LID, which every process derives alike. Groups may share one, since their GIDs tell them apart.
     pub fn lid(gid: [u8; 16]) -> u16 {
-        0xc000 + (u128::from_be_bytes(gid) % 0x3fff) as u16
+        Self::FIRST_LID + (u128::from_be_bytes(gid) % u128::from(Self::LAST_LID - Self::FIRST_LID + 1)) as u16
     }
 
     /// The group and the queue pair of an entry that is not free.

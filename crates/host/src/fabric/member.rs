@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -13,7 +14,7 @@ use super::claims::{Claims, Resource};
 use super::holds::Holds;
 use super::shared_port::SLOTS;
 use super::traffic::counters_file;
-use super::{BLOCKS, Fabric, FabricError, TABLE_FILE, TARGET_NUMBERS, open_file, reserve};
+use super::{BLOCKS, Fabric, FabricError, LANES, TABLE_FILE, TARGET_NUMBERS, open_file, reserve};
 use crate::counters::{BLOCK_SIZE, CounterBlock, Tally};
 use crate::lock::Lock;
 use crate::mapping::Shared;
@@ -36,14 +37,21 @@ impl MemberId {
 struct Block {
     number: usize,
     record: usize,
+    lane: usize,
     counters: Arc<Shared<CounterBlock>>,
+}
+
+/// The spare indices in one lane's blocks.
+#[derive(Default)]
+struct Spares {
+    never_used: Range<usize>,
+    freed: VecDeque<usize>,
 }
 
 #[derive(Default)]
 struct Numbers {
     blocks: Vec<Block>,
-    never_used: usize,
-    freed: VecDeque<usize>,
+    spares: [Spares; LANES],
 }
 
 /// What a new queue pair gets.
@@ -51,6 +59,7 @@ pub struct Numbered {
     pub number: u32,
     /// Its place among the member's queue pairs; see [`super::Owner::index`].
     pub index: usize,
+    pub lane: usize,
     pub tally: Tally,
 }
 
@@ -132,42 +141,51 @@ impl Member {
         Socket::connect(self.fabric.directory.as_fd(), &other.socket_name())
     }
 
-    /// Takes a queue pair number whose index is below `most`. A number is not used again soon after its release.
-    pub fn take_number(&self, most: usize) -> io::Result<Numbered> {
+    /// Takes a queue pair number whose index is below `most`, in `lane` unless only other lanes have any left.
+    /// A number is not used again soon after its release.
+    pub fn take_number(&self, most: usize, lane: usize) -> io::Result<Numbered> {
         let mut numbers = self.numbers.lock();
-        let exhausted = numbers.never_used == numbers.blocks.len() * BLOCK_SIZE;
-        let reuse = numbers.never_used >= most || exhausted && numbers.freed.len() >= BLOCK_SIZE / 4;
+        let may_grow = numbers.blocks.len() * BLOCK_SIZE < most;
+        let has_room = |&lane: &usize| {
+            let Spares { never_used, freed } = &numbers.spares[lane];
+            may_grow || !never_used.is_empty() || !freed.is_empty()
+        };
+        let lane = (lane..LANES).chain(0..lane).find(has_room).ok_or(Errno::NOMEM)?;
+        let Spares { never_used, freed } = &mut numbers.spares[lane];
+        let reuse = Range::is_empty(never_used) && (!may_grow || freed.len() >= BLOCK_SIZE / 4);
         let index =
-            if reuse { numbers.freed.pop_front().ok_or(Errno::NOMEM)? } else { self.extend(&mut numbers)? };
+            if reuse { freed.pop_front().ok_or(Errno::NOMEM)? } else { self.extend(&mut numbers, lane)? };
         let block = &numbers.blocks[index / BLOCK_SIZE];
         let number = (block.number * BLOCK_SIZE + index % BLOCK_SIZE) as u32;
         let tally = Tally::new(block.counters.clone(), index, self.fabric.clone(), self.lid);
-        Ok(Numbered { number, index, tally })
+        Ok(Numbered { number, index, lane, tally })
     }
 
     pub fn release_number(&self, index: usize) {
-        self.numbers.lock().freed.push_back(index);
+        let Numbers { blocks, spares } = &mut *self.numbers.lock();
+        spares[blocks[index / BLOCK_SIZE].lane].freed.push_back(index);
     }
 
-    /// Brings one more index into use.
-    fn extend(&self, numbers: &mut Numbers) -> io::Result<usize> {
+    /// Brings one more index of a lane into use.
+    fn extend(&self, numbers: &mut Numbers, lane: usize) -> io::Result<usize> {
         const BYTES_EACH: usize = size_of::<CounterBlock>() / BLOCK_SIZE;
-        let index = numbers.never_used;
-        if index.is_multiple_of(RESERVED_TOGETHER) {
+        let (blocks, never_used) = (&mut numbers.blocks, &mut numbers.spares[lane].never_used);
+        if never_used.start.is_multiple_of(RESERVED_TOGETHER) {
             let file = open_file(&self.fabric.directory, &counters_file(self.lid))?;
-            if index == numbers.blocks.len() * BLOCK_SIZE {
-                let ordinal = u8::try_from(numbers.blocks.len()).map_err(|_| Errno::NOMEM)?;
-                let record = self.claim_counters(&numbers.blocks)?;
+            if Range::is_empty(never_used) {
+                let ordinal = u8::try_from(blocks.len()).map_err(|_| Errno::NOMEM)?;
+                let record = self.claim_counters(blocks)?;
                 let counters = Arc::new(Shared::in_file(&file, (record * size_of::<CounterBlock>()) as u64)?);
-                let number = self.claim_block(&numbers.blocks)?;
-                self.fabric.set_owner(number, self.id, self.lid, ordinal);
-                numbers.blocks.push(Block { number, record, counters });
+                let number = self.claim_block(blocks)?;
+                self.fabric.set_owner(number, self.id, self.lid, lane, ordinal);
+                *never_used = blocks.len() * BLOCK_SIZE..(blocks.len() + 1) * BLOCK_SIZE;
+                blocks.push(Block { number, record, lane, counters });
             }
-            let first = numbers.blocks[index / BLOCK_SIZE].record * BLOCK_SIZE + index % BLOCK_SIZE;
+            let first =
+                blocks[never_used.start / BLOCK_SIZE].record * BLOCK_SIZE + never_used.start % BLOCK_SIZE;
             reserve(&file, (first * BYTES_EACH) as u64, (RESERVED_TOGETHER * BYTES_EACH) as u64)?;
         }
-        numbers.never_used += 1;
-        Ok(index)
+        Ok(never_used.next().ok_or(Errno::NOMEM)?)
     }
 
     /// The lowest free record, so that the file stays as small as the most that were ever in use.
@@ -199,5 +217,29 @@ impl Drop for Member {
     fn drop(&mut self) {
         // If this fails, the next member to join removes it.
         let _ = unlinkat(&self.fabric.directory, self.id.socket_name(), AtFlags::empty());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_tells_its_lane_and_the_last_ones_come_from_any() {
+        let directory = tempfile::tempdir().unwrap();
+        let member = Fabric::open(&directory.path().join("fabric")).unwrap().join(Fabric::FIRST_LID).unwrap();
+        let take = |lane| {
+            let taken = member.take_number(2 * BLOCK_SIZE, lane)?;
+            let owner = member.fabric.owner(taken.number).unwrap();
+            assert_eq!((owner.member, owner.lid), (member.id, member.lid));
+            assert_eq!((owner.lane, owner.index), (taken.lane, taken.index));
+            io::Result::Ok((owner.lane, owner.index))
+        };
+        assert_eq!(take(LANES - 1).unwrap(), (LANES - 1, 0));
+        (0..BLOCK_SIZE).for_each(|nth| assert_eq!(take(2).unwrap(), (2, BLOCK_SIZE + nth)));
+        (1..BLOCK_SIZE).for_each(|nth| assert_eq!(take(2).unwrap(), (LANES - 1, nth)));
+        assert_eq!(take(2).unwrap_err().raw_os_error(), Some(libc::ENOMEM));
+        member.release_number(BLOCK_SIZE + 5);
+        assert_eq!(take(3).unwrap(), (2, BLOCK_SIZE + 5));
     }
 }

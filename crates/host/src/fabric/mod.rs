@@ -48,6 +48,9 @@ use crate::mapping::{Shared, check_file_size_limit};
 /// Changes with the layout of anything that members share.
 pub const LAYOUT_VERSION: u64 = 2;
 
+/// How many of a member's threads can send and receive side by side. Each queue pair is in one *lane*.
+pub const LANES: usize = 8;
+
 const BLOCKS: usize = (1 << 24) / BLOCK_SIZE;
 /// The queue pair numbers of XRC targets, which no one member owns.
 pub const TARGET_NUMBERS: std::ops::Range<u32> = 0xff_8000..0xff_c000;
@@ -129,6 +132,8 @@ pub struct Owner {
     pub lid: u16,
     /// The queue pair's place among the member's, for dense tables.
     pub index: usize,
+    /// Below [`LANES`].
+    pub lane: usize,
 }
 
 /// An open fabric.
@@ -206,11 +211,13 @@ impl Fabric {
     pub fn owner(&self, queue_pair: u32) -> Option<Owner> {
         let entry = self.table.blocks.get(queue_pair as usize / BLOCK_SIZE)?.load(Ordering::Acquire);
         let index = usize::from(entry as u8) * BLOCK_SIZE + queue_pair as usize % BLOCK_SIZE;
-        (entry != 0).then_some(Owner { member: MemberId(entry >> 24), lid: (entry >> 8) as u16, index })
+        let (lid, lane) = (u16::from((entry >> 8) as u8), (entry >> 16) as usize % LANES);
+        (entry != 0).then_some(Owner { member: MemberId(entry >> 24), lid, index, lane })
     }
 
-    fn set_owner(&self, block: usize, member: MemberId, lid: u16, ordinal: u8) {
-        self.table.blocks[block]
-            .store(member.0 << 24 | u64::from(lid) << 8 | u64::from(ordinal), Ordering::Release);
+    fn set_owner(&self, block: usize, member: MemberId, lid: u16, lane: usize, ordinal: u8) {
+        const { assert!(MOST_ADAPTERS < 256) };
+        let entry = member.0 << 24 | (lane as u64) << 16 | u64::from(lid) << 8 | u64::from(ordinal);
+        self.table.blocks[block].store(entry, Ordering::Release);
     }
 }

@@ -5,12 +5,13 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use ghostnic_host::adoption::Refusal;
 use rustix::mm::{MapFlags, MprotectFlags};
 
-use crate::rig::{Memory, committed, page, skip};
+use crate::rig::{Memory, READ_WRITE, committed, page, skip};
 
 crate::tests![
     the_main_stack,
     the_stacks_of_threads,
     shared_and_file_mappings,
+    huge_pages_and_devices,
     regions_of_the_wrong_size,
     holes_and_read_only_pages,
     a_refusal_undoes_what_had_moved,
@@ -45,6 +46,17 @@ fn shared_and_file_mappings() {
     assert_eq!(Memory::of_file(&file, 0, page(), MapFlags::PRIVATE).refusal(), Refusal::File);
     let adopted = Memory::new(1).adopt();
     assert_eq!(adopted.peer(0).refusal(), Refusal::Shared);
+}
+
+fn huge_pages_and_devices() {
+    let device = std::fs::File::open("/dev/zero").unwrap();
+    assert_eq!(Memory::of_file(&device, 0, page(), MapFlags::PRIVATE).refusal(), Refusal::File);
+    // With no reservation, it can be mapped although the system has set no huge page aside.
+    let (length, flags) = (2 << 20, MapFlags::PRIVATE | MapFlags::HUGETLB | MapFlags::NORESERVE);
+    // SAFETY: the kernel chooses the address, so nothing is replaced.
+    let huge = unsafe { rustix::mm::mmap_anonymous(std::ptr::null_mut(), length, READ_WRITE, flags) };
+    let huge = huge.unwrap_or_else(|_| skip("no hugetlb"));
+    assert_eq!(Memory::at(huge, length).refusal(), Refusal::File);
 }
 
 fn regions_of_the_wrong_size() {

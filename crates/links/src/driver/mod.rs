@@ -20,11 +20,10 @@ use ghostnic_verbs::link::Adapter;
 pub use self::thread::Progress;
 pub use self::timers::Timer;
 use self::timers::Timers;
+use crate::policy::{POLLS_AFTER_ARMING, count_poll};
 
-/// A poller that has found nothing for this many polls may be keeping its peer off the core.
+/// Each poll is a system call.
 const POLLS_BEFORE_YIELD: u32 = 512;
-/// A program that armed a queue usually polls a few times, then sleeps.
-const POLLS_AFTER_ARMING: u32 = 256;
 const POLLS_BETWEEN_REMINDERS: u32 = 4096;
 
 /// The watcher's token for the driver's own descriptors.
@@ -135,11 +134,10 @@ impl Driver {
         if polls % POLLS_BETWEEN_REMINDERS == POLLS_AFTER_ARMING && !self.is_dozing.load(Relaxed) {
             self.bell.wake();
         }
-        let fruitless = if starved && is_fruitless { fruitless_polls.load(Relaxed) + 1 } else { 0 };
-        fruitless_polls.store(fruitless % POLLS_BEFORE_YIELD, Relaxed);
-        if fruitless == POLLS_BEFORE_YIELD {
-            std::thread::yield_now();
-        }
+        fruitless_polls.store(
+            count_poll(fruitless_polls.load(Relaxed), starved && is_fruitless, POLLS_BEFORE_YIELD),
+            Relaxed,
+        );
         last_poll.store(self.timers.stamp(if is_fruitless { now } else { Instant::now() }), Relaxed);
     }
 

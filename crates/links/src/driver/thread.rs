@@ -9,20 +9,15 @@ use ghostnic_host::adoption::EngineThread;
 use ghostnic_host::fabric::Desk;
 use ghostnic_host::thread::{self, JoinHandle, Sleeper};
 
-use super::{Caller, Carrier, DESK, Effort, OWN, POLLS_AFTER_ARMING};
+use super::{Caller, Carrier, DESK, Effort, OWN};
+use crate::policy::{DOZE, LINGER, POLLS_AFTER_ARMING, POLLS_THAT_COUNT};
 
-/// How often the thread looks while the program polls.
-const DOZE: Duration = Duration::from_millis(1);
 /// A program whose last poll or post is this old is away.
 const ABSENCE: Duration = Duration::from_micros(100);
 /// So is one that has only posted for this long.
 const LONGEST_BURST: Duration = Duration::from_millis(3);
-/// A program that has made fewer polls in a row is not relied on.
-const POLLS_THAT_COUNT: u32 = 16;
 /// Once the program has left one-sided requests waiting, it is not relied on for this long.
 const DISTRUST: Duration = Duration::from_millis(100);
-/// In a stream, the next packet comes sooner than a wake-up takes.
-const LINGER: Duration = Duration::from_micros(30);
 const PACKETS_OF_A_STREAM: u32 = 8;
 
 /// A carrier with its thread, which ends when this is dropped.

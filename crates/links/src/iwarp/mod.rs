@@ -113,9 +113,9 @@ impl Drop for IwarpLink {
 impl Link for IwarpLink {
     fn attach(&self, blueprint: Blueprint) -> Result<Arc<AnyPair>> {
         let core = &self.0.carrier;
-        let Numbered { number, index, tally } = core
+        let Numbered { number, index, tally, .. } = core
             .member
-            .take_number(Limits::MOST_QUEUE_PAIRS as usize)
+            .take_number(Limits::MOST_QUEUE_PAIRS as usize, 0)
             .map_err(Error::system("get a queue pair number"))?;
         // No peer touches memory by itself, so there is nothing to cut off.
         let work = blueprint.build(number, tally, Box::new(drop));
@@ -147,7 +147,7 @@ impl Link for IwarpLink {
         unsupported()
     }
 
-    fn progress(&self, starved: bool) {
+    fn progress(&self, _lane: usize, starved: bool) {
         let core = &*self.0.carrier;
         core.driver.poll(core, starved);
     }

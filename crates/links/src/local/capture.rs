@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use ghostnic_host::fabric::Groups;
 use ghostnic_host::foreign::Span;
 use ghostnic_verbs::link::{Arrival, Request, Work};
 use ghostnic_verbs::management::Datagram;
@@ -17,8 +18,6 @@ use super::packet::{FRAGMENT, Marks, Packet};
 use super::peer::Peer;
 use crate::translation;
 
-/// A receiver does not learn which LID a group has.
-const FIRST_MULTICAST_LID: u16 = 0xc000;
 const MANAGEMENT_QUEUE_PAIR: u32 = 1;
 const MANAGEMENT_QKEY: u32 = 0x8001_0000;
 
@@ -171,7 +170,7 @@ impl LocalEndpoint {
     pub fn show_arrival(&self, packet: &Packet, arrival: &Arrival<'_>, payload: Span) {
         let mut train = self.core.request_train(packet, &arrival.operation, arrival.origin.lid, false);
         if arrival.routing_header.is_some() && packet.membership().is_some() {
-            (train.route.destination, train.header.destination) = (FIRST_MULTICAST_LID, MULTICAST);
+            (train.route.destination, train.header.destination) = (Groups::FIRST_LID, MULTICAST);
         }
         let bytes = if packet.opcode.fetches() { Vec::new() } else { payload.to_vec() };
         self.core.show(&Train { global: arrival.routing_header, ..train }, packet.offset, &bytes);

@@ -1,4 +1,4 @@
-//! Collects the acknowledgements and answers on our channel to a peer.
+//! Collects the acknowledgements and answers on one of our channels to a peer.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
@@ -83,9 +83,9 @@ impl Collector {
             let consumed = if self.expects_reply {
                 receipt.unwrap_or(start)
             } else {
-                outbound.channel.requests.consumed()
+                outbound.channel().requests.consumed()
             };
-            let answered = !self.answers.is_idle(&outbound.channel.answers);
+            let answered = !self.answers.is_idle(&outbound.channel().answers);
             if answered {
                 self.take_answers(peer, outbound, pairs, effort)?;
             }
@@ -115,7 +115,7 @@ impl Collector {
         pairs: &mut Pairs,
         effort: &mut Effort,
     ) -> Result<(), Corrupt> {
-        let channel = &*outbound.channel;
+        let channel = outbound.channel();
         // No more than a ringful can have been there before `consumed` was read.
         for _ in 0..ANSWER_SLOTS {
             let Some(record) = self.answers.peek(&channel.answers)? else { break };

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use ghostnic_host::fabric::MemberId;
+use ghostnic_host::fabric::{MemberId, Owner};
 use ghostnic_proto::Reassembly;
 use ghostnic_verbs::link::{Endpoint, Request, Work};
 use ghostnic_verbs::{Attributes, Cause, Error, Gid, Migration, Path, Refusal, Result, State, Transport};
@@ -17,12 +17,14 @@ use super::peer::Peer;
 use super::reach::Remote;
 use super::requester::Requester;
 use super::targets::Extended;
+use super::track::Track;
 use super::{Core, Tiers};
 
 /// The way to another queue pair.
 pub struct Route {
-    /// It has an outbound channel.
     pub peer: Arc<Peer>,
+    /// It has an outbound channel.
+    pub track: Arc<Track>,
     /// The other queue pair's card in the peer's page.
     pub card: usize,
     /// The peer's region that was last used directly.
@@ -32,7 +34,12 @@ pub struct Route {
 impl Route {
     #[inline]
     pub fn channel(&self) -> Option<(&Peer, &Outbound)> {
-        Some((&self.peer, self.peer.outbound.get()?))
+        Some((&self.peer, self.track.outbound.get()?))
+    }
+
+    /// Whether its channel is the one for that queue pair too.
+    pub fn serves(&self, owner: &Owner) -> bool {
+        (self.peer.id, self.track.their_lane) == (owner.member, owner.lane) && !self.peer.is_gone()
     }
 }
 
@@ -40,6 +47,7 @@ pub struct LocalEndpoint {
     pub core: Arc<Core>,
     /// Of our card.
     pub index: usize,
+    lane: usize,
     /// To the connected peer, or to where the last datagram went.
     pub route: Option<Route>,
     /// The last one that was found to have gone for good, so that datagrams to it cost no system call.
@@ -60,11 +68,12 @@ pub struct LocalEndpoint {
 }
 
 impl LocalEndpoint {
-    pub fn new(core: Arc<Core>, index: usize) -> Self {
+    pub fn new(core: Arc<Core>, index: usize, lane: usize) -> Self {
         let (requester, reassembly) = Default::default();
         Self {
             core,
             index,
+            lane,
             route: None,
             dead_member: None,
             needed_terms: Terms(0),
@@ -138,7 +147,7 @@ impl LocalEndpoint {
         let owner = owner.ok_or(Cause::Refused(Refusal::NoSuchQueuePair))?;
         self.core.check_ports(path.lid)?;
         match &mut self.route {
-            Some(route) if route.peer.id == owner.member && !route.peer.is_gone() => route.card = owner.index,
+            Some(route) if route.serves(&owner) => route.card = owner.index,
             _ if self.dead_member == Some(owner.member) => {
                 self.route = None;
                 return Err(Cause::PeerGone);
@@ -153,7 +162,8 @@ impl LocalEndpoint {
                     Some(libc::ECONNRESET | libc::EPIPE) => Cause::PeerGone,
                     errno => Cause::Unreachable { errno: errno.unwrap_or(libc::EIO) },
                 })?;
-                *route = Some(Route { peer, card: owner.index, remote: None });
+                let track = self.core.open_track(&peer, self.lane, owner.lane).ok_or(Cause::PeerGone)?;
+                *route = Some(Route { peer, track, card: owner.index, remote: None });
             }
         }
         Ok(())

@@ -6,6 +6,7 @@ mod collect;
 mod direct;
 mod endpoint;
 mod groups;
+mod lanes;
 mod management;
 mod outbound;
 mod outcome;
@@ -23,6 +24,7 @@ mod responder;
 mod targets;
 mod tiers;
 mod timers;
+mod track;
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
@@ -41,11 +43,12 @@ use ghostnic_verbs::management::Management;
 use ghostnic_verbs::{Error, Gid, Limits, Result};
 
 use self::endpoint::LocalEndpoint;
+use self::lanes::Lanes;
 use self::management::Exchange;
 use self::page::OwnPage;
 use self::peer::Roster;
 use self::progress::{Activity, ProgressThread};
-use self::pump::{Directory, Pump};
+use self::pump::Directory;
 use self::regions::Regions;
 pub use self::tiers::{Tiers, UnknownTier};
 use self::timers::Timers;
@@ -53,7 +56,7 @@ use crate::xrc::{Site, Targets};
 
 /// What a member's endpoints and its thread share.
 ///
-/// Locks are taken in this order: the pump, a queue pair, then any one of the rest.
+/// Locks are taken in this order: one pump, a queue pair, then any one of the rest.
 struct Core {
     adapter: Arc<Adapter>,
     desk: Desk,
@@ -77,7 +80,7 @@ struct Core {
     generations: AtomicU32,
     announcements_seen: AtomicU64,
     activity: Activity,
-    pump: Lock<Pump>,
+    lanes: Lanes,
 }
 
 fn captures(adapter: &Adapter) -> bool {
@@ -110,7 +113,7 @@ impl Core {
             watcher,
             timers,
             mapped_regions: Arc::default(),
-            pump: Lock::new(Pump::new(directory.clone())),
+            lanes: Lanes::new(&directory),
             directory,
             roster: Roster::default(),
             groups: LazyTable::default(),
@@ -158,19 +161,21 @@ impl LocalLink {
 impl Link for LocalLink {
     fn attach(&self, blueprint: Blueprint) -> Result<Arc<AnyPair>> {
         let core = &self.core;
-        let Numbered { number, index, tally } = core
+        let Numbered { number, index, lane, tally } = core
             .member
-            .take_number(Limits::MOST_QUEUE_PAIRS as usize)
+            .take_number(Limits::MOST_QUEUE_PAIRS as usize, blueprint.lane)
             .map_err(Error::system("get a queue pair number"))?;
-        core.page.pairs_in_use.fetch_max(index + 1, SeqCst);
+        core.page.use_card(index);
         let work = blueprint.build(number, tally, LocalEndpoint::cut_off(core.clone(), index));
-        let pair = Arc::new(Lock::new(Halves { work, endpoint: LocalEndpoint::new(core.clone(), index) }));
+        let pair =
+            Arc::new(Lock::new(Halves { work, endpoint: LocalEndpoint::new(core.clone(), index, lane) }));
         core.directory.lock().insert(number, pair.clone());
         Ok(pair)
     }
 
     fn detach(&self, number: u32) {
-        let removed = self.core.pump.lock().pairs.remove(number);
+        let removed = self.core.directory.lock().remove(&number);
+        self.core.lanes.each_pump(|pump| pump.pairs.forget(number));
         if let Some(pair) = removed {
             let index = pair.lock().endpoint.index;
             self.core.member.release_number(index);
@@ -197,8 +202,8 @@ impl Link for LocalLink {
         self.core.open_target(domain, number)
     }
 
-    fn progress(&self, starved: bool) {
-        self.core.poll(starved);
+    fn progress(&self, lane: usize, starved: bool) {
+        self.core.poll(lane, starved);
     }
 
     fn catch_up(&self) {

@@ -1,16 +1,16 @@
-//! Our channel to one peer, which all queue pairs that talk to it share.
+//! One of our channels to a peer, which all queue pairs on its track share.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use ghostnic_host::lock::Lock;
 use ghostnic_host::mapping::Shared;
 use ghostnic_host::ring::{Header, Producer};
-use ghostnic_host::socket::Socket;
 use ghostnic_verbs::Cause;
 
-use super::packet::{Channel, FRAGMENT, REQUEST_SLOTS};
+use super::packet::{Bundle, Channel, FRAGMENT, REQUEST_SLOTS};
 
 /// One run of a queue pair's transmissions. Whatever is heard about an earlier run is ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,8 +47,8 @@ struct Sender {
 }
 
 pub struct Outbound {
-    pub socket: Socket,
-    pub channel: Shared<Channel>,
+    pub bundle: Arc<Shared<Bundle>>,
+    place: usize,
     pub salt: u32,
     sender: Lock<Sender>,
     tickets: Box<[[AtomicU64; 2]; REQUEST_SLOTS]>,
@@ -61,13 +61,14 @@ pub struct Outbound {
 }
 
 impl Outbound {
-    pub fn new(socket: Socket, channel: Shared<Channel>) -> Self {
+    pub fn new(bundle: Arc<Shared<Bundle>>, place: usize) -> Self {
         // Far from 0, which is the receipt of a peer that has consumed nothing.
         let salt = ghostnic_host::random() as u32 >> 1 | 1 << 30;
-        channel.salt.store(salt, Relaxed);
+        bundle.channel(place).salt.store(salt, Relaxed);
+        bundle.opened.fetch_or(1 << place, SeqCst);
         Self {
-            socket,
-            channel,
+            bundle,
+            place,
             salt,
             sender: Lock::new(Sender { waiting: VecDeque::with_capacity(64), ..Sender::default() }),
             tickets: Box::new([const { [AtomicU64::new(0), AtomicU64::new(0)] }; _]),
@@ -76,6 +77,11 @@ impl Outbound {
             has_waiters: AtomicBool::new(false),
             stuck_at: AtomicU64::new(0),
         }
+    }
+
+    #[inline(always)]
+    pub fn channel(&self) -> &Channel {
+        self.bundle.channel(self.place)
     }
 
     /// Sends a record whose payload of `length` bytes `fill` writes.
@@ -87,11 +93,11 @@ impl Outbound {
         length: usize,
         fill: impl FnOnce(&[AtomicU64]) -> Result<(), Cause>,
     ) -> Result<(), Unsent> {
-        let sender = &mut *self.sender.lock();
+        let (sender, requests) = (&mut *self.sender.lock(), &self.channel().requests);
         if sender.closed || sender.producer.release(self.settled.load(Acquire)).is_err() {
             return Err(Unsent::Closed);
         }
-        let payload = sender.producer.reserve(&self.channel.requests, length).ok_or(Unsent::Full)?;
+        let payload = sender.producer.reserve(requests, length).ok_or(Unsent::Full)?;
         let position = sender.producer.position();
         let Ticket { attempt, request, completes, patience } = ticket;
         let [who, what] = &self.tickets[position as usize % REQUEST_SLOTS];
@@ -100,7 +106,7 @@ impl Outbound {
         // Last of all: between the stores to the slot, the polling peer could take its line back.
         fill(payload).map_err(Unsent::Local)?;
         self.produced.store(position.wrapping_add(1), Release);
-        sender.producer.publish(&self.channel.requests, header, length);
+        sender.producer.publish(requests, header, length);
         Ok(())
     }
 
@@ -147,7 +153,7 @@ impl Outbound {
     pub fn next_waiter(&self) -> Option<Attempt> {
         let sender = &mut *self.sender.lock();
         sender.producer.release(self.settled.load(Acquire)).ok()?;
-        sender.producer.reserve(&self.channel.requests, FRAGMENT)?;
+        sender.producer.reserve(&self.channel().requests, FRAGMENT)?;
         let next = sender.waiting.pop_front();
         self.has_waiters.store(!sender.waiting.is_empty(), Relaxed);
         next

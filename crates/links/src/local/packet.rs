@@ -1,7 +1,8 @@
-//! A channel between two members, and the records in its ring of requests.
+//! The channels between two members, and the records in their rings of requests.
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
+use ghostnic_host::fabric::LANES;
 use ghostnic_host::ring::{Corrupt, Header, Ring};
 use ghostnic_host::shareable;
 use ghostnic_verbs::link::{Arrival, Origin};
@@ -20,18 +21,40 @@ pub const LARGE: usize = 16 * 1024;
 pub const STRIDE: usize = 1024 * 1024;
 
 shareable! {
-    /// Carries one member's requests to another, for all of their queue pairs.
-    pub struct Channel {
-        pub requests: Ring<REQUEST_SLOTS, LONG_WORDS>,
-        pub answers: Ring<ANSWER_SLOTS, LONG_WORDS>,
+    /// Carries one member's requests to another. Only the channels in use take memory.
+    pub struct Bundle {
+        /// A bit for each channel in use.
+        pub opened: AtomicU64,
         /// Whether the responder can follow a [`Reference`] to any memory.
         pub responder_pulls: AtomicU32,
         /// Whether it can follow one into a window.
         pub responder_maps: AtomicU32,
-        /// The responder waits for room among the answers.
-        pub responder_waits: AtomicU32,
+        channels: [Channel; LANES * LANES],
+    }
+}
+
+impl Bundle {
+    /// Of the channel from the requester's lane `from` to the responder's lane `to`.
+    pub fn place(from: usize, to: usize) -> usize {
+        from * LANES + to
+    }
+
+    #[inline(always)]
+    pub fn channel(&self, place: usize) -> &Channel {
+        &self.channels[place % (LANES * LANES)]
+    }
+}
+
+shareable! {
+    /// Serves all queue pairs of one lane that send to those of another.
+    #[repr(align(4096))]
+    pub struct Channel {
         /// Added to a [`Packet::receipt`] about this channel, so that one about an earlier channel makes no sense.
         pub salt: AtomicU32,
+        /// The responder waits for room among the answers.
+        pub responder_waits: AtomicU32,
+        pub requests: Ring<REQUEST_SLOTS, LONG_WORDS>,
+        pub answers: Ring<ANSWER_SLOTS, LONG_WORDS>,
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, fence};
 use std::time::{Duration, Instant};
 
 use ghostnic_host::adoption::Window;
+use ghostnic_host::counters::BLOCK_SIZE;
 use ghostnic_host::doorbell::Attention;
 use ghostnic_host::lock::Backoff;
 use ghostnic_host::mapping::Shared;
@@ -23,6 +24,8 @@ shareable! {
     pub struct Page {
         pub attention: Attention,
         pub pulse: Pulse,
+        /// Grows whenever a peer has opened a channel to this member.
+        pub announced_tracks: AtomicU64,
         pub pairs: [PairCard; Limits::MOST_QUEUE_PAIRS as usize],
         regions: [RegionCard; Limits::MOST_REGIONS as usize],
     }
@@ -182,14 +185,18 @@ impl Published {
 /// Our own [`Page`], with what it takes to change it.
 pub struct OwnPage {
     pub shared: Shared<Page>,
-    /// No card beyond this many was ever used.
-    pub pairs_in_use: AtomicUsize,
+    /// For each block of cards: none beyond this many was ever used.
+    pairs_in_use: [AtomicUsize; Limits::MOST_QUEUE_PAIRS as usize / BLOCK_SIZE],
     stamps: AtomicU64,
 }
 
 impl OwnPage {
     pub fn new(shared: Shared<Page>) -> Self {
-        Self { shared, pairs_in_use: AtomicUsize::new(0), stamps: AtomicU64::new(1) }
+        Self { shared, pairs_in_use: [const { AtomicUsize::new(0) }; _], stamps: AtomicU64::new(1) }
+    }
+
+    pub fn use_card(&self, index: usize) {
+        self.pairs_in_use[index / BLOCK_SIZE].fetch_max(index % BLOCK_SIZE + 1, SeqCst);
     }
 
     /// One thread at a time may publish a given key.
@@ -218,7 +225,8 @@ impl OwnPage {
 
     /// Waits for the direct copies that use `key`, which is no longer published. Returns whether all ended.
     pub fn drain(&self, key: u32) -> bool {
-        let cards = &self.shared.pairs[..self.pairs_in_use.load(SeqCst)];
-        cards.iter().filter_map(|card| card.wait_for_copy(|used| used == key)).count() == 0
+        let blocks = self.shared.pairs.chunks(BLOCK_SIZE).zip(&self.pairs_in_use);
+        let cards = blocks.flat_map(|(cards, in_use)| &cards[..in_use.load(SeqCst)]);
+        cards.filter_map(|card| card.wait_for_copy(|used| used == key)).count() == 0
     }
 }

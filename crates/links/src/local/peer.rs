@@ -1,6 +1,6 @@
 //! The members that we talk to, and how we meet them.
 //!
-//! A member that wants to send connects, and says hello with a channel of its own. It can fill the channel at
+//! A member that wants to send connects, and says hello with a bundle of channels. It can fill them at
 //! once, so a stopped peer holds up no call. The peer's thread says hello back.
 //!
 //! A hello that cannot be said or heard, for want of descriptors or memory, waits until it can. Meanwhile the
@@ -9,7 +9,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
@@ -24,28 +24,27 @@ use ghostnic_host::socket::{Received, Socket};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::Core;
-use super::outbound::Outbound;
-use super::packet::Channel;
+use super::packet::Bundle;
 use super::page::Page;
 use super::reach::View;
+use super::track::Track;
 
-/// A peer's channel to us.
-pub struct Inbound {
+/// What one member's call to another has set up.
+pub struct Call {
     pub socket: Socket,
-    pub channel: Shared<Channel>,
+    pub bundle: Arc<Shared<Bundle>>,
 }
 
 pub struct Peer {
     pub id: MemberId,
     /// Set before `inbound` is.
     pub view: OnceLock<View>,
-    pub outbound: OnceLock<Outbound>,
-    pub inbound: OnceLock<Inbound>,
-    /// For our next [`super::packet::Packet::receipt`].
-    pub receipt: AtomicU32,
+    pub outbound: OnceLock<Call>,
+    pub inbound: OnceLock<Call>,
+    pub tracks: Lock<Vec<Arc<Track>>>,
     gone: AtomicBool,
-    /// The file of our channel, until our hello has carried it to the peer.
-    unsent_channel: Lock<Option<PrivateFd>>,
+    /// The file of our bundle, until our hello has carried it to the peer.
+    unsent_bundle: Lock<Option<PrivateFd>>,
     /// Whether we have yet to say hello back.
     is_owed_answer: AtomicBool,
     /// Whether it has said hello back.
@@ -63,7 +62,7 @@ impl Peer {
         self.inbound.get().filter(|_| !self.is_owed_answer.load(Acquire)).map(|inbound| &inbound.socket)
     }
 
-    /// Ends both channels. Each side's thread then sees the hang-up, and retires the other.
+    /// Ends both calls. Each side's thread then sees the hang-up, and retires the other.
     #[cold]
     pub fn hang_up(&self) {
         self.gone.store(true, Relaxed);
@@ -87,10 +86,14 @@ pub struct Roster {
 }
 
 impl Roster {
-    /// Grows whenever a peer comes or goes.
+    /// Grows whenever a peer comes or goes, or we have a new track to one.
     #[inline]
     pub fn changes(&self) -> u64 {
         self.changes.load(Acquire)
+    }
+
+    pub fn note_change(&self) {
+        self.changes.fetch_add(1, Release);
     }
 
     pub fn all(&self) -> Vec<Arc<Peer>> {
@@ -103,17 +106,17 @@ impl Roster {
 
     fn enter<'a>(&self, peers: &'a mut HashMap<MemberId, Arc<Peer>>, id: MemberId) -> &'a Arc<Peer> {
         peers.entry(id).or_insert_with(|| {
-            self.changes.fetch_add(1, Release);
-            let (view, outbound, inbound, receipt, gone, unsent_channel, is_owed_answer, has_answered) =
+            self.note_change();
+            let (view, outbound, inbound, tracks, gone, unsent_bundle, is_owed_answer, has_answered) =
                 Default::default();
             Arc::new(Peer {
                 id,
                 view,
                 outbound,
                 inbound,
-                receipt,
+                tracks,
                 gone,
-                unsent_channel,
+                unsent_bundle,
                 is_owed_answer,
                 has_answered,
             })
@@ -122,11 +125,11 @@ impl Roster {
 
     pub fn remove(&self, id: MemberId) {
         let _removed = self.peers.lock().remove(&id);
-        self.changes.fetch_add(1, Release);
+        self.note_change();
     }
 }
 
-/// Comes with the sender's page and doorbell, then its channel if it connected, then its arena if it has one.
+/// Comes with the sender's page and doorbell, then its bundle if it connected, then its arena if it has one.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Hello {
@@ -141,7 +144,7 @@ struct Hello {
 pub struct Greeting {
     pub from: MemberId,
     view: View,
-    channel: Option<Shared<Channel>>,
+    bundle: Option<Shared<Bundle>>,
 }
 
 /// A caller's socket, and all that its hello carries.
@@ -152,18 +155,18 @@ fn protocol_error() -> io::Error {
 }
 
 impl Core {
-    fn say_hello(&self, socket: &Socket, channel: Option<BorrowedFd<'_>>) -> io::Result<()> {
+    fn say_hello(&self, socket: &Socket, bundle: Option<BorrowedFd<'_>>) -> io::Result<()> {
         let id = &self.member.id.0;
         let probe = if self.tiers.attach { std::ptr::from_ref(id).expose_provenance() as u64 } else { 0 };
         let hello = Hello { version: LAYOUT_VERSION, member: *id, lid: self.member.lid.into(), probe };
-        let optional = channel.into_iter().chain(self.regions.arena.as_ref().map(AsFd::as_fd));
+        let optional = bundle.into_iter().chain(self.regions.arena.as_ref().map(AsFd::as_fd));
         let descriptors: Vec<_> =
             [self.page_file.as_fd(), self.bell.as_fd()].into_iter().chain(optional).collect();
         socket.send(hello.as_bytes(), &descriptors)
     }
 
     /// Reads a hello if one has come. A socket that has closed is an error. After any error the hello is still there.
-    pub(super) fn hear_hello(&self, socket: &Socket, with_channel: bool) -> io::Result<Option<Greeting>> {
+    pub(super) fn hear_hello(&self, socket: &Socket, with_bundle: bool) -> io::Result<Option<Greeting>> {
         let mut hello = Hello::new_zeroed();
         let mut descriptors = match socket.peek(hello.as_mut_bytes())? {
             Received::Nothing => return Ok(None),
@@ -177,7 +180,7 @@ impl Core {
         let mut next = || -> io::Result<PrivateFd> { descriptors.next().ok_or_else(protocol_error) };
         let page = Shared::of_peer(next()?)?;
         let bell = Doorbell::of_peer(next()?)?;
-        let channel = if with_channel { Some(Shared::of_peer(next()?)?) } else { None };
+        let bundle = if with_bundle { Some(Shared::of_peer(next()?)?) } else { None };
         let arena = next().ok().filter(|_| self.tiers.map);
         let process = socket.peer_process()?.filter(|&pid| {
             let mut seen = [0; 8];
@@ -188,7 +191,7 @@ impl Core {
         });
         socket.receive_bytes(hello.as_mut_bytes())?;
         let view = View::new(page, bell, hello.lid as u16, process, arena, self.mapped_regions.clone());
-        Ok(Some(Greeting { from: MemberId(hello.member), view, channel }))
+        Ok(Some(Greeting { from: MemberId(hello.member), view, bundle }))
     }
 
     /// Fails if we could not take in a new peer now, so that the program hears of it from the call that it is in.
@@ -197,7 +200,7 @@ impl Core {
         Shared::<Page>::of_peer(&copies.collect::<io::Result<Vec<_>>>()?[0]).map(drop)
     }
 
-    /// The peer with this id, with a channel to it.
+    /// The peer with this id, with a call to it.
     pub(super) fn call(&self, id: MemberId) -> io::Result<Arc<Peer>> {
         let mut peers = self.roster.peers.lock();
         if let Some(peer) = peers.get(&id).filter(|peer| peer.outbound.get().is_some() || peer.is_gone()) {
@@ -208,7 +211,7 @@ impl Core {
             };
         }
         let socket = self.member.connect(id)?;
-        let (channel, file) = Shared::create("ghostnic-channel")?;
+        let (bundle, file) = Shared::<Bundle>::create("ghostnic-channel")?;
         if peers.get(&id).is_none_or(|peer| peer.view.get().is_none()) {
             self.rehearse_hearing()?;
         }
@@ -223,22 +226,23 @@ impl Core {
             self.hold_datagrams(id, &socket)?;
         }
         let peer = self.roster.enter(&mut peers, id);
-        *peer.unsent_channel.lock() = unsent;
-        peer.outbound.get_or_init(|| Outbound::new(socket, channel));
+        *peer.unsent_bundle.lock() = unsent;
+        peer.outbound.get_or_init(|| Call { socket, bundle: bundle.into() });
         Ok(peer.clone())
     }
 
     /// Takes in a member that called us. [`Core::answer`] is to follow.
     pub(super) fn welcome(&self, socket: Socket, greeting: Greeting) -> Option<Arc<Peer>> {
-        let Greeting { from, view, channel: Some(channel) } = greeting else { return None };
+        let Greeting { from, view, bundle: Some(bundle) } = greeting else { return None };
         let peer = self.roster.enter(&mut self.roster.peers.lock(), from).clone();
         let view = peer.view.get_or_init(|| view);
-        channel.responder_pulls.store(view.can_pull().into(), Relaxed);
-        channel.responder_maps.store(view.can_map().into(), Relaxed);
+        bundle.responder_pulls.store(view.can_pull().into(), Relaxed);
+        bundle.responder_maps.store(view.can_map().into(), Relaxed);
         peer.is_owed_answer.store(true, Relaxed);
-        if peer.inbound.set(Inbound { socket, channel }).is_err() {
+        if peer.inbound.set(Call { socket, bundle: bundle.into() }).is_err() {
             peer.hang_up();
         }
+        self.roster.note_change();
         Some(peer)
     }
 
@@ -253,7 +257,7 @@ impl Core {
 
     /// Says the hello of our own call, unless that has been done.
     pub(super) fn finish_call(&self, peer: &Peer, socket: &Socket) -> io::Result<()> {
-        let mut unsent = peer.unsent_channel.lock();
+        let mut unsent = peer.unsent_bundle.lock();
         if let Some(file) = &*unsent {
             self.say_hello(socket, Some(file.as_fd()))?;
             *unsent = None;
@@ -268,7 +272,9 @@ impl Core {
             if greeting.from != peer.id {
                 return Err(protocol_error());
             }
-            peer.view.get_or_init(|| greeting.view).bell.wake();
+            let view = peer.view.get_or_init(|| greeting.view);
+            peer.announce_tracks();
+            view.bell.wake();
             peer.has_answered.store(true, Relaxed);
         }
         Ok(true)

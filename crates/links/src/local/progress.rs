@@ -3,36 +3,36 @@
 //! A polling program serves its own channels. The thread then only checks, on a timer, that the polls go on, and
 //! peers send without a system call. Otherwise the thread sleeps until a peer rings.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use ghostnic_host::adoption::EngineThread;
 use ghostnic_host::doorbell::Mode;
+use ghostnic_host::fabric::LANES;
 
 use super::Core;
 use super::pump::Effort;
 use super::reception::{ALARM, BELL, DESK, LISTENER, MANAGEMENT_ALARM, Reception};
+use crate::policy::{DOZE, LINGER, POLLS_AFTER_ARMING, POLLS_THAT_COUNT, count_poll};
 
-/// How often the thread looks while the program polls; also the longest that a missed wake-up can cost.
-const DOZE: Duration = Duration::from_millis(1);
-/// A program that made fewer polls since the last look is not relied on.
-const POLLS_THAT_COUNT: u32 = 16;
-/// A program that armed a queue usually polls a few times, then sleeps.
-const POLLS_AFTER_ARMING: u32 = 256;
 /// Once the program has left one-sided requests to the thread, it is not relied on for this many wake-ups.
 const DISTRUST: u32 = 64;
-/// In a stream, the next record comes sooner than a wake-up takes.
-const LINGER: Duration = Duration::from_micros(30);
-/// A poller that has found nothing for this many polls may be keeping its peer off the core.
 const POLLS_BEFORE_YIELD: u32 = 8192;
 
-/// What pollers tell the thread. The counts are approximate, so that polling needs no locked instruction.
+thread_local! {
+    static FRUITLESS_POLLS: Cell<u32> = const { Cell::new(0) };
+}
+
+fn total(polls: [u32; LANES]) -> u32 {
+    polls.into_iter().fold(0, u32::wrapping_add)
+}
+
+/// What the program's threads tell the progress thread.
 #[derive(Default)]
 #[repr(align(64))]
 pub struct Activity {
-    polls: AtomicU32,
-    fruitless_polls: AtomicU32,
     polls_at_arming: AtomicU32,
     /// Queue pairs that cannot go on without an acknowledgement.
     stalled: AtomicUsize,
@@ -41,39 +41,30 @@ pub struct Activity {
 
 impl Core {
     #[inline]
-    pub(super) fn poll(&self, starved: bool) {
+    pub(super) fn poll(&self, lane: usize, starved: bool) {
         self.regions.adopt_wanted();
-        let effort =
+        let mut effort =
             Effort { by_poller: true, recurs: self.page.shared.attention.is_polled(), ..Effort::default() };
-        let effort = match self.pump.try_lock() {
-            Some(mut pump) => pump.pass(&self.roster, effort),
-            None => effort,
-        };
-        let Activity { polls, fruitless_polls, .. } = &self.activity;
-        // A long copy counts like the polls that would have fitted in its time.
-        polls.store(polls.load(Relaxed).wrapping_add(1 + (effort.bytes / 4096) as u32), Relaxed);
-        let fruitless = if starved && effort.records == 0 { fruitless_polls.load(Relaxed) + 1 } else { 0 };
-        fruitless_polls.store(fruitless % POLLS_BEFORE_YIELD, Relaxed);
-        if fruitless == POLLS_BEFORE_YIELD {
-            std::thread::yield_now();
-        }
+        FRUITLESS_POLLS.with(|fruitless_polls| {
+            self.poll_lane(lane, std::ptr::from_ref(fruitless_polls).addr(), &mut effort);
+            let is_fruitless = starved && effort.records == 0;
+            fruitless_polls.set(count_poll(fruitless_polls.get(), is_fruitless, POLLS_BEFORE_YIELD));
+        });
     }
 
     pub(super) fn prepare_for_sleep(&self) {
         let attention = &self.page.shared.attention;
-        self.activity.polls_at_arming.store(self.activity.polls.load(Relaxed), Relaxed);
+        self.activity.polls_at_arming.store(total(self.lanes.polls()), Relaxed);
+        // Other threads may poll on, and they then keep the progress thread from serving the sleeper.
+        self.lanes.release_all();
         attention.want_acknowledgements(true);
         if attention.is_polled() {
             attention.set(Mode::Asleep);
         }
         // What came before this rang no bell.
-        if self.pump.lock().pass(&self.roster, Effort::default()).records != 0 {
+        if self.pass().records != 0 {
             self.bell.ring(&self.page.shared.attention);
         }
-    }
-
-    pub(super) fn catch_up(&self) {
-        self.pump.lock().drain(&self.roster);
     }
 
     pub(super) fn begin_stall(&self) {
@@ -97,13 +88,13 @@ pub struct ProgressThread<'a> {
     core: &'a Core,
     registration: &'a EngineThread,
     reception: Reception,
-    polls_seen: u32,
+    polls_seen: [u32; LANES],
     distrust: u32,
 }
 
 impl<'a> ProgressThread<'a> {
     pub fn new(core: &'a Core, registration: &'a EngineThread) -> Self {
-        Self { core, registration, reception: Reception::new(), polls_seen: 0, distrust: 0 }
+        Self { core, registration, reception: Reception::new(), polls_seen: [0; LANES], distrust: 0 }
     }
 
     /// Returns when the device closes, or when the program has closed our descriptors.
@@ -117,6 +108,9 @@ impl<'a> ProgressThread<'a> {
             let timeout = timeout.or(was_dozing.then_some(DOZE)).or(self.reception.patience());
             let Ok(rung) = self.wait(timeout) else { return };
             let kicked = attention.take_kick();
+            if kicked {
+                core.lanes.release_all();
+            }
             let polling = self.program_polls();
             was_dozing = dozing;
             dozing = polling && !kicked && was_dozing && !rung;
@@ -164,16 +158,21 @@ impl<'a> ProgressThread<'a> {
     }
 
     fn serve_timers(core: &Core) {
-        let (now, mut pump) = (Instant::now(), core.pump.lock());
+        let (now, mut pump) = (Instant::now(), core.lanes.first_pump());
         while let Some(attempt) = core.timers.pop(now) {
             pump.pairs.with(attempt, |endpoint, work| endpoint.on_timer(work));
         }
     }
 
+    /// Also releases each lane that is no longer polled.
     fn program_polls(&mut self) -> bool {
-        let activity = &self.core.activity;
-        let polls = activity.polls.load(Relaxed);
-        let recent = polls.wrapping_sub(std::mem::replace(&mut self.polls_seen, polls));
+        let (activity, now) = (&self.core.activity, self.core.lanes.polls());
+        let before = std::mem::replace(&mut self.polls_seen, now);
+        (0..LANES)
+            .filter(|&lane| now[lane].wrapping_sub(before[lane]) < POLLS_THAT_COUNT)
+            .for_each(|lane| self.core.lanes.release(lane));
+        let polls = total(now);
+        let recent = polls.wrapping_sub(total(before));
         let since_arming = polls.wrapping_sub(activity.polls_at_arming.load(Relaxed));
         recent >= POLLS_THAT_COUNT
             && (since_arming >= POLLS_AFTER_ARMING || !self.core.adapter.has_armed_queues())
@@ -181,16 +180,13 @@ impl<'a> ProgressThread<'a> {
 
     fn pass(&self) -> Effort {
         let _working = self.registration.work();
-        self.core.pump.lock().pass(&self.core.roster, Effort::default())
+        self.core.pass()
     }
 
-    /// A poller that holds the pump is doing the work already. Returns whether there were one-sided requests.
+    /// Returns whether there were one-sided requests.
     fn pass_unless_polled(&self) -> bool {
         let _working = self.registration.work();
-        self.core
-            .pump
-            .try_lock()
-            .is_some_and(|mut pump| pump.pass(&self.core.roster, Effort::default()).one_sided)
+        self.core.pass_unless_polled().one_sided
     }
 
     /// Serves the channels until they stay empty or the program starts to poll.
@@ -209,7 +205,7 @@ impl<'a> ProgressThread<'a> {
                 return one_sided;
             }
             // Sockets and timers get their turn too.
-            let polls = self.core.activity.polls.load(Relaxed).wrapping_sub(self.polls_seen);
+            let polls = total(self.core.lanes.polls()).wrapping_sub(total(self.polls_seen));
             if polls >= POLLS_THAT_COUNT || is_stream && start.elapsed() > DOZE {
                 return one_sided;
             }

@@ -1,18 +1,22 @@
-//! One pass over all channels, by whichever thread holds the pump: a poller or the progress thread.
+//! One pass over a lane's channels, by whichever thread holds its pump: a poller or the progress thread.
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
 
+use ghostnic_host::fabric::MemberId;
 use ghostnic_host::lock::Lock;
 use ghostnic_host::ring::Corrupt;
 use ghostnic_verbs::link::{Halves, Pair, Work};
 
+use super::Core;
 use super::collect::Collector;
 use super::endpoint::LocalEndpoint;
 use super::outbound::Attempt;
 use super::packet::REQUEST_SLOTS;
-use super::peer::{Peer, Roster};
+use super::peer::Peer;
 use super::responder::Responder;
+use super::track::Track;
 
 type LocalPair = Arc<Pair<LocalEndpoint>>;
 
@@ -57,9 +61,9 @@ impl Pairs {
         self.cache[place] = pair.map(|pair| (number, pair));
     }
 
-    pub fn remove(&mut self, number: u32) -> Option<LocalPair> {
+    /// For a queue pair that has left the directory.
+    pub fn forget(&mut self, number: u32) {
         self.cache[number as usize % CACHED_PAIRS] = None;
-        self.directory.lock().remove(&number)
     }
 
     /// Runs `news` on a queue pair, unless it has moved on from `attempt`.
@@ -74,15 +78,20 @@ impl Pairs {
     }
 }
 
-/// Our place in both channels of one peer.
+/// Our place in both channels of one track.
 struct Session {
     peer: Arc<Peer>,
+    track: Arc<Track>,
     responder: Responder,
     collector: Collector,
     corrupt: bool,
 }
 
 impl Session {
+    fn key(&self) -> (MemberId, usize) {
+        (self.peer.id, self.track.their_lane)
+    }
+
     fn drain(&mut self, pairs: &mut Pairs) {
         let (start, mut visits) = (self.responder.position(), 0);
         while (self.responder.position().wrapping_sub(start) as usize).max(visits) < REQUEST_SLOTS {
@@ -105,73 +114,83 @@ impl Session {
 
     #[inline(always)]
     fn try_visit(&mut self, pairs: &mut Pairs, effort: &mut Effort) -> Result<(), Corrupt> {
-        let peer = &*self.peer;
-        let receipt = self.responder.waiting(peer);
+        let (peer, track) = (&*self.peer, &*self.track);
+        let receipt = self.responder.waiting(peer, track);
         // As on a card, what the peer accepted completes before what it sent afterwards.
-        if let Some(outbound) = peer.outbound.get() {
+        if let Some(outbound) = track.outbound.get() {
             self.collector.collect(peer, outbound, receipt, pairs, effort)?;
         }
         if receipt.is_some() {
-            self.responder.serve(peer, pairs, effort)?;
+            self.responder.serve(peer, track, pairs, effort)?;
         }
         Ok(())
     }
 }
 
 pub struct Pump {
+    lane: usize,
     sessions: Vec<Session>,
-    roster_seen: u64,
+    changes_seen: u64,
     pub pairs: Pairs,
 }
 
 impl Pump {
-    pub fn new(directory: Arc<Directory>) -> Self {
+    pub fn new(lane: usize, directory: Arc<Directory>) -> Self {
         let pairs = Pairs { directory, cache: Box::new([const { None }; _]) };
-        Self { sessions: Vec::new(), roster_seen: 0, pairs }
+        Self { lane, sessions: Vec::new(), changes_seen: 0, pairs }
     }
 
     #[inline(always)]
-    pub fn pass(&mut self, roster: &Roster, mut effort: Effort) -> Effort {
-        if self.roster_seen != roster.changes() {
-            self.add_sessions(roster);
-        }
+    pub fn pass(&mut self, core: &Core, effort: &mut Effort) {
+        self.follow_changes(core);
         for session in &mut self.sessions {
-            session.visit(&mut self.pairs, &mut effort);
+            session.visit(&mut self.pairs, effort);
         }
-        effort
     }
 
     /// Takes all that is in the channels now. What keeps coming does not keep it going.
-    pub fn drain(&mut self, roster: &Roster) {
-        if self.roster_seen != roster.changes() {
-            self.add_sessions(roster);
-        }
+    pub fn drain(&mut self, core: &Core) {
+        self.follow_changes(core);
         self.sessions.iter_mut().for_each(|session| session.drain(&mut self.pairs));
     }
 
-    #[cold]
-    fn add_sessions(&mut self, roster: &Roster) {
-        self.roster_seen = roster.changes();
-        let known = self.sessions.len();
-        for peer in roster.all() {
-            if self.sessions[..known].binary_search_by_key(&peer.id, |session| session.peer.id).is_err() {
-                let (responder, collector, corrupt) = Default::default();
-                self.sessions.push(Session { peer, responder, collector, corrupt });
-            }
+    #[inline(always)]
+    fn follow_changes(&mut self, core: &Core) {
+        let changes = core.roster.changes().wrapping_add(core.page.shared.announced_tracks.load(Acquire));
+        if self.changes_seen != changes {
+            self.changes_seen = changes;
+            self.add_sessions(core);
         }
-        self.sessions.sort_by_key(|session| session.peer.id);
     }
 
-    /// Takes what a peer that has hung up left behind, then gives up on the requests that it did not take.
-    pub fn retire(&mut self, roster: &Roster, peer: &Peer) {
-        peer.hang_up();
-        self.add_sessions(roster);
-        roster.remove(peer.id);
-        if let Ok(place) = self.sessions.binary_search_by_key(&peer.id, |session| session.peer.id) {
-            self.sessions.remove(place).drain(&mut self.pairs);
+    /// Also brings into use the other lanes that have tracks.
+    #[cold]
+    pub fn add_sessions(&mut self, core: &Core) {
+        let known = self.sessions.len();
+        for peer in core.roster.all() {
+            peer.each_track(|track| {
+                core.lanes.bring_into_use(track.our_lane);
+                if track.our_lane == self.lane
+                    && self.sessions[..known]
+                        .binary_search_by_key(&(peer.id, track.their_lane), Session::key)
+                        .is_err()
+                {
+                    let (peer, track) = (peer.clone(), track.clone());
+                    let (responder, collector, corrupt) = Default::default();
+                    self.sessions.push(Session { peer, track, responder, collector, corrupt });
+                }
+            });
         }
-        for attempt in peer.outbound.get().map(|outbound| outbound.close()).unwrap_or_default() {
-            self.pairs.with(attempt, |endpoint, work| endpoint.on_closed(work));
+        self.sessions.sort_by_key(Session::key);
+    }
+
+    /// Takes what a peer that has left the roster left behind, then gives up on the requests that it did not take.
+    pub fn retire(&mut self, peer: &Peer) {
+        for mut session in self.sessions.extract_if(.., |session| std::ptr::eq(&*session.peer, peer)) {
+            session.drain(&mut self.pairs);
+            for attempt in session.track.outbound.get().map(|outbound| outbound.close()).unwrap_or_default() {
+                self.pairs.with(attempt, |endpoint, work| endpoint.on_closed(work));
+            }
         }
     }
 }

@@ -132,7 +132,7 @@ impl Reception {
     fn retire(&mut self, core: &Core, peer: &Peer) {
         self.callers.retain(|_, caller| *caller != peer.id);
         core.receive_datagrams(peer);
-        core.pump.lock().retire(&core.roster, peer);
+        core.retire(peer);
         core.report_death(peer);
     }
 }

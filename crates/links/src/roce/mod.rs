@@ -103,6 +103,8 @@ impl Carrier for Core {
     }
 
     fn attend(&self, _: u64) {
+        // A request that came straight to our socket must not be overtaken by its withdrawal.
+        self.pass(Caller::Thread, Instant::now());
         self.services.attend(|packet| self.pump.lock().take_multicast(self, &packet));
     }
 }
@@ -168,8 +170,9 @@ impl RoceLink {
 impl Link for RoceLink {
     fn attach(&self, blueprint: Blueprint) -> Result<Arc<AnyPair>> {
         let core = self.core();
-        let Numbered { number, index, tally } = (core.member().take_number(SharedPort::MOST_QUEUE_PAIRS))
-            .map_err(Error::system("get a queue pair number"))?;
+        let Numbered { number, index, tally, .. } =
+            (core.member().take_number(SharedPort::MOST_QUEUE_PAIRS, 0))
+                .map_err(Error::system("get a queue pair number"))?;
         let work = blueprint.build(number, tally, Box::new(|_| ()));
         let pair = Arc::new(Lock::new(Halves { work, endpoint: RoceEndpoint::new(core.clone(), index) }));
         let count = core.pump.lock().pairs.insert(number, pair.clone());
@@ -202,7 +205,7 @@ impl Link for RoceLink {
         self.core().open_target(domain, number)
     }
 
-    fn progress(&self, starved: bool) {
+    fn progress(&self, _lane: usize, starved: bool) {
         self.core().driver.poll(&**self.core(), starved);
     }
 

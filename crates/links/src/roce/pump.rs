@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ghostnic_host::udp::{Inbox, MOST_RUNS, Run, Way};
 use ghostnic_verbs::Dropped;
@@ -16,16 +16,12 @@ use super::arrivals::Packet;
 use super::endpoint::RoceEndpoint;
 use super::services::{GroupPacket, MANAGEMENT_QUEUE_PAIR};
 use crate::driver::{Caller, Effort};
+use crate::policy::{FALLEN_BEHIND, LONGEST_HOLD};
 
 /// A poller reads the socket that last had something, and this often one of the others too.
 const POLLS_PER_ROTATION: usize = 8;
 /// Enough to empty the largest socket buffer.
 const MOST_PASSES_TO_DRAIN: usize = 4096;
-
-/// A receiver with this many unpolled completions has fallen behind, rather than run out of receives.
-/// A card's receiver rarely does, but ours can lose its core, so an unreliable message then waits a while.
-const FALLEN_BEHIND: usize = 32;
-const LONGEST_HOLD: Duration = Duration::from_millis(250);
 
 type RocePair = Arc<Pair<RoceEndpoint>>;
 

@@ -8,6 +8,7 @@ use ghostnic_host::lock::{Guard, Lock};
 use super::fifo::Fifo;
 use crate::adapter::Adapter;
 use crate::event::EventSource;
+use crate::lane::HomeLane;
 use crate::{Completion, CompletionOptions, Error, EventKind, Result};
 
 #[derive(Clone, Copy)]
@@ -75,12 +76,15 @@ impl Contents {
 /// A reset removes its completions at once if that visits no more than this many for each reset that waits.
 const ENTRIES_PER_RESET: usize = 256;
 
+/// Cache lines of its own, since other threads poll other queues.
+#[repr(align(128))]
 pub(crate) struct CompletionStore {
     contents: Lock<Contents>,
     /// The number of entries, so that an empty poll takes no lock.
     length: AtomicUsize,
     /// Whether the last thing that the program learnt of the queue is that it was empty.
     found_empty: AtomicBool,
+    pub lane: HomeLane,
     pub adapter: Arc<Adapter>,
     pub notifications: Option<EventSource<()>>,
     pub errors: EventSource<EventKind>,
@@ -108,6 +112,7 @@ impl CompletionStore {
             contents: Lock::new(contents),
             length: AtomicUsize::new(0),
             found_empty: AtomicBool::new(false),
+            lane: HomeLane::default(),
             adapter,
             notifications,
             errors,

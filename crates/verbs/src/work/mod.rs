@@ -44,6 +44,8 @@ use crate::{
 
 /// A queue pair that still lacks what its link gives it.
 pub struct Blueprint {
+    /// The lane of its completion queues.
+    pub lane: usize,
     transport: Transport,
     domain: u32,
     capacity: Capacity,
@@ -77,7 +79,9 @@ impl Blueprint {
             .as_ref()
             .map_or((capacity.receive_requests, capacity.receive_sges), |shared| (1, shared.sges));
         let shared_slots = shared.as_ref().map(|shared| shared.slots_in_use.clone());
+        let adapter = domain.context().device().adapter().clone();
         Ok(Self {
+            lane: adapter.lanes.choose(&spec.send_queue.store().lane, &spec.receive_queue.store().lane),
             transport: spec.transport,
             domain: domain.number(),
             capacity,
@@ -102,7 +106,7 @@ impl Blueprint {
             receive_domain: shared.as_ref().map_or(domain.number(), |shared| shared.domain),
             shared,
             xrc_domain,
-            adapter: domain.context().device().adapter().clone(),
+            adapter,
             events,
         })
     }

@@ -6,6 +6,7 @@
 
 use ghostnic_host::counters::Counter;
 use ghostnic_host::foreign::Span;
+use ghostnic_wire::infiniband::GRH_BYTES;
 
 use super::holding::Report;
 use super::{Declined, Mishap, Work};
@@ -16,9 +17,6 @@ use crate::{
     Access, Cause, Completion, CompletionFlags, CompletionOpcode, Error, EventKind, KeyFault, Observation,
     Opcode, Operation, Refusal, Result, Sge, State, Status, Transport,
 };
-
-/// A datagram's receive starts with room for a routing header, whether or not it has one.
-const GRH_BYTES: usize = 40;
 
 /// Who sent a message.
 #[derive(Clone, Copy, Debug)]

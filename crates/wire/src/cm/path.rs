@@ -3,8 +3,6 @@
 use super::{Request, RequestPath};
 use crate::fields::{Cursor, Fields};
 
-const PERMISSIVE_LID: u16 = 0xffff;
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PathRecord {
     pub destination_gid: [u8; 16],
@@ -52,7 +50,7 @@ impl PathRecord {
 
     pub fn for_request(&self) -> RequestPath {
         // Beyond the subnet, LIDs mean nothing.
-        let lid = |lid| if self.is_global() { PERMISSIVE_LID } else { lid };
+        let lid = |lid| if self.is_global() { crate::mad::subnet::PERMISSIVE_LID } else { lid };
         RequestPath {
             sender_lid: lid(self.source_lid),
             receiver_lid: lid(self.destination_lid),

@@ -419,6 +419,35 @@ static void a_limit_on_files_kills_nobody(void)
 	peer_reaches(enrol(memset(MAKE(malloc(SOME)), 1, SOME), SOME), 1);
 }
 
+/* A daemon does this when it has read its keys. It ends cross-memory attach, which worked when the two met. */
+static void a_peer_can_become_undumpable(void)
+{
+	side = rig_split();
+	/* Shared memory is not adopted. */
+	uint8_t *memory = mmap(NULL, RIG_LARGE, WRITABLE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	rig_join(side, memory);
+	for (unsigned seed = 1; seed <= 4; seed++) {
+		if (seed == 3)
+			MUST(prctl(PR_SET_DUMPABLE, 0));
+		rig_meet(side);
+		if (side->child == 0) {
+			struct ibv_sge sge = { (uintptr_t)memory, RIG_LARGE, side->mr->lkey };
+			struct ibv_send_wr *bad, wr = { .opcode = seed % 2 ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
+							.sg_list = &sge, .num_sge = 1, .send_flags = IBV_SEND_SIGNALED,
+							.wr.rdma = { side->theirs.base, side->theirs.rkey } };
+			rig_fill(memory, RIG_LARGE, seed);
+			MUST(ibv_post_send(side->e.qp, &wr, &bad));
+			rig_done("a large request", side->e.scq, 0);
+		}
+		rig_meet(side);
+		rig_check_fill("what was written, or read back", memory, RIG_LARGE, seed - !(seed % 2));
+	}
+	if (side->child == 0)
+		_exit(0);
+	int status;
+	CHECK(waitpid(side->child, &status, 0) > 0 && !status, "expected the peer to pass too");
+}
+
 int main(int argc, char **argv)
 {
 	static const struct rig_case cases[] = {
@@ -436,6 +465,7 @@ int main(int argc, char **argv)
 		CASE(overlapping_regions_outlive_each_other),
 		CASE(an_untouched_region_stays_uncommitted),
 		CASE(a_limit_on_files_kills_nobody),
+		CASE(a_peer_can_become_undumpable),
 		/* Without the hooks, the first of these fails, and the second would only take its time again. */
 		CASE(a_late_write_spares_what_took_the_place),
 		CASE(scattered_regions_leave_the_program_its_mappings),

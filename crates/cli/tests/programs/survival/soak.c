@@ -285,6 +285,7 @@ static void soak(void)
 	printf("%ld errors for a death, after %.1f ms on average and %.1f ms at most; the timeout is %d ms\n", board->errors,
 	       (double)board->total_delay / board->errors / MS, (double)board->worst_delay / MS, TIMEOUT / MS);
 	printf("%ld silent peers given up\n", board->timeouts);
+	CHECK(stops && board->errors && board->bytes, "expected stops, errors and checked bytes");
 }
 
 int main(int argc, char **argv)

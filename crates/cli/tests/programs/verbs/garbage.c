@@ -2,7 +2,7 @@
  * connection, and must do nothing else. Each of the CASE_ROUNDS rounds has its number as its seed. */
 #include "rig_process.h"
 
-enum { STEPS = 12, MOST_AREAS = 8, PAGE = 4096, PAGE_WORDS = PAGE / 8, AREA_WORDS = 1 << 17 };
+enum { STEPS = 12, MOST_AREAS = 12, PAGE = 4096, PAGE_WORDS = PAGE / 8, AREA_WORDS = 1 << 17 };
 
 static const enum ibv_wr_opcode opcodes[] = { IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ,
 					      IBV_WR_ATOMIC_FETCH_AND_ADD };
@@ -43,31 +43,31 @@ static struct area {
 } areas[MOST_AREAS];
 static int area_count;
 
-/* Adds the start of each mapping with this name that the process has made itself, rather than inherited. */
-static void find_areas(const char *name, const char *inherited)
+/* Adds areas of each mapping with this name that the process has made itself, rather than inherited: one of `first`
+ * words at its start, and one of `later` words wherever a further page is in use. */
+static void find_areas(const char *name, const char *inherited, size_t first, size_t later)
 {
 	FILE *maps = MAKE(fopen("/proc/self/maps", "r"));
 	char line[512];
 	int before = area_count;
-	for (uintptr_t start, end; fgets(line, sizeof line, maps) && area_count < MOST_AREAS;) {
-		if (strstr(line, name) && !strstr(inherited, line) && sscanf(line, "%lx-%lx", &start, &end) == 2) {
-			areas[area_count].words = (void *)start;
-			areas[area_count++].count = (end - start) / 8 < AREA_WORDS ? (end - start) / 8 : AREA_WORDS;
-			/* The cards of regions lie far behind those of queue pairs. */
-			unsigned char *is_used = MAKE(malloc((end - start) / PAGE));
-			MUST(mincore((void *)start, end - start, is_used));
-			for (size_t page = AREA_WORDS / PAGE_WORDS; page < (end - start) / PAGE; page++) {
-				if (is_used[page] & 1 && area_count < MOST_AREAS) {
-					areas[area_count].words = (void *)(start + page * PAGE);
-					areas[area_count++].count = PAGE_WORDS;
-				}
-			}
+	for (uintptr_t start, end; fgets(line, sizeof line, maps);) {
+		if (!strstr(line, name) || strstr(inherited, line) || sscanf(line, "%lx-%lx", &start, &end) != 2)
+			continue;
+		size_t pages = (end - start) / PAGE;
+		unsigned char *is_used = MAKE(malloc(pages));
+		MUST(mincore((void *)start, end - start, is_used));
+		for (size_t page = 0; page < pages && area_count < MOST_AREAS; page++) {
+			size_t wanted = page ? later : first, left = (pages - page) * PAGE_WORDS;
+			if (page && !(is_used[page] & 1))
+				continue;
+			areas[area_count].words = (void *)(start + page * PAGE);
+			areas[area_count++].count = left < wanted ? left : wanted;
+			page += wanted / PAGE_WORDS - 1;
 		}
 	}
 	CHECK(area_count > before, "expected a mapping named %s", name);
 	/* Second mappings of the same pages, since the library removes a channel that has failed. */
 	for (struct area *area = areas + before; area < areas + area_count; area++) {
-		area->count -= area->count % PAGE_WORDS;
 		area->words = mremap((void *)area->words, 0, area->count * 8, MREMAP_MAYMOVE);
 		CHECK(area->words != MAP_FAILED, "mremap: errno %d", errno);
 	}
@@ -108,9 +108,9 @@ static void be_scribbler(struct rig_side *s)
 	char *inherited = NULL;
 	CHECK(getdelim(&inherited, &(size_t){ 0 }, 0, MAKE(fopen("/proc/self/maps", "r"))) > 0, "expected mappings");
 	rig_open();
-	find_areas("ghostnic-member", inherited);
+	find_areas("ghostnic-member", inherited, AREA_WORDS, PAGE_WORDS);
 	rig_join(s, MAKE(calloc(1, RIG_LARGE)));
-	find_areas("ghostnic-channel", inherited);
+	find_areas("ghostnic-channel", inherited, PAGE_WORDS, AREA_WORDS);
 	for (int step = 0, rarity = 4 << below(6); step < STEPS; step++) {
 		MUST(kill(getppid(), SIGSTOP));
 		usleep(100);

@@ -24,7 +24,7 @@ pub use self::memory::{Buffer, Mapping, PAGE, pattern};
 pub use self::peer::{Options, Peer, QKEY, connect_by_hand, required_mask};
 pub use self::request::Request;
 pub use self::streams::connect_by_manager;
-pub use self::waiting::{await_readable, errno, is_readable, next, try_next, until};
+pub use self::waiting::{DEADLINE, await_readable, errno, is_readable, next, try_next, until};
 
 pub const RC: Transport = Transport::Reliable;
 pub const UC: Transport = Transport::Unreliable;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ghostnic_verbs::{Completion, CompletionQueue};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-const DEADLINE: Duration = Duration::from_secs(30);
+pub const DEADLINE: Duration = Duration::from_secs(30);
 
 /// Tries until there is a value, leaving the processor to others between tries.
 #[track_caller]

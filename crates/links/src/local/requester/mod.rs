@@ -137,8 +137,9 @@ impl LocalEndpoint {
             return false;
         }
         requester.next = work.next_request();
-        let Some((peer, outbound)) = self.channel() else { return false };
-        let packet = self.whole_packet(work, request, peer.receipt.load(Acquire));
+        let Some(Route { peer, track, .. }) = &self.route else { return false };
+        let Some(outbound) = track.outbound.get() else { return false };
+        let packet = self.whole_packet(work, request, track.receipt.load(Acquire));
         if self.send_copy(work, request, outbound, &packet, length, || ()).is_err() {
             return false;
         }
@@ -293,11 +294,9 @@ impl LocalEndpoint {
             return Some(Step::Lost(cause));
         }
         let number = request.operation.shared_queue;
-        let member = self.core.member.fabric.owner(number).map(|owner| owner.member);
+        let owner = self.core.member.fabric.owner(number);
         // Only one channel keeps requests in order.
-        if !is_oldest
-            && self.route.as_ref().is_none_or(|route| Some(route.peer.id) != member || route.peer.is_gone())
-        {
+        if !is_oldest && self.route.as_ref().zip(owner).is_none_or(|(route, owner)| !route.serves(&owner)) {
             return Some(Step::Pause(Pause::ForEarlier));
         }
         match self.find_route(&work.attributes().path, number) {

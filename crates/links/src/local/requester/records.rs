@@ -53,7 +53,7 @@ impl LocalEndpoint {
     #[inline(always)]
     pub fn packet(&self, work: &Work, request: &Request<'_>) -> Packet {
         let (attributes, operation) = (work.attributes(), request.operation);
-        let receipt = self.route.as_ref().map_or(0, |route| route.peer.receipt.load(Acquire));
+        let receipt = self.route.as_ref().map_or(0, |route| route.track.receipt.load(Acquire));
         let mut packet =
             Packet { offset: self.requester.offset, ..self.whole_packet(work, request, receipt) };
         if packet.transport == Transport::XrcSend {
@@ -161,8 +161,8 @@ impl LocalEndpoint {
         else {
             return Ok(None);
         };
-        let maps = outbound.channel.responder_maps.load(Relaxed) != 0;
-        if outbound.channel.responder_pulls.load(Relaxed) == 0 {
+        let maps = outbound.bundle.responder_maps.load(Relaxed) != 0;
+        if outbound.bundle.responder_pulls.load(Relaxed) == 0 {
             let window = region.window_at(address).filter(|_| maps);
             length = length.min(window.map_or(0, |(index, within)| region.windows[index].length - within));
         }

@@ -1,10 +1,10 @@
-//! Serves the requests on a peer's channel to us.
+//! Serves the requests on one of a peer's channels to us.
 
 mod transfer;
 
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::fence;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ghostnic_host::counters::Counter;
 use ghostnic_host::foreign::Span;
@@ -15,21 +15,16 @@ use ghostnic_verbs::{Gid, Refusal, State, Transport};
 
 use super::answer::Answer;
 use super::endpoint::LocalEndpoint;
-use super::packet::{ANSWER_SLOTS, Channel, Marks, Packet, REQUEST_SLOTS, get_words};
+use super::packet::{ANSWER_SLOTS, Bundle, Channel, Marks, Packet, REQUEST_SLOTS, get_words};
 use super::peer::Peer;
 use super::pump::{Effort, Pairs};
 use super::reach::{Remote, View};
+use super::track::Track;
+use crate::policy::{FALLEN_BEHIND, LONGEST_HOLD};
 
 /// One visit ends after this much, so that a poller gets to post new receives and other peers get their turn.
 const RECORDS_PER_VISIT: u32 = 16;
 const BYTES_PER_VISIT: usize = 256 * 1024;
-
-/// A receiver with this many unpolled completions has fallen behind, rather than run out of receives.
-///
-/// A card's receiver rarely does, since it has a core of its own. Ours can lose its core to the sender, so an
-/// unreliable message then waits a while, as it would in a congested switch.
-const FALLEN_BEHIND: usize = 32;
-const LONGEST_HOLD: Duration = Duration::from_millis(250);
 
 /// Why a record was not accepted.
 enum Stop {
@@ -70,8 +65,9 @@ pub struct Responder {
 
 /// One record, with the channel that it is in.
 struct Visit<'a> {
-    peer: &'a Peer,
+    track: &'a Track,
     view: &'a View,
+    bundle: &'a Bundle,
     channel: &'a Channel,
     record: &'a Record<'a>,
     packet: Packet,
@@ -84,20 +80,27 @@ impl Responder {
 
     /// The [`Packet::receipt`] of the first record that waits, if any does.
     #[inline(always)]
-    pub fn waiting(&mut self, peer: &Peer) -> Option<u32> {
-        let receipt = self.requests.glimpse(&peer.inbound.get()?.channel.requests).map(Packet::receipt_in);
+    pub fn waiting(&mut self, peer: &Peer, track: &Track) -> Option<u32> {
+        let channel = peer.inbound.get()?.bundle.channel(track.inbound_place);
+        let receipt = self.requests.glimpse(&channel.requests).map(Packet::receipt_in);
         self.was_idle |= receipt.is_none();
         receipt
     }
 
     /// Out of line, so that an idle poll stays a few instructions.
     #[inline(never)]
-    pub fn serve(&mut self, peer: &Peer, pairs: &mut Pairs, effort: &mut Effort) -> Result<(), Corrupt> {
+    pub fn serve(
+        &mut self,
+        peer: &Peer,
+        track: &Track,
+        pairs: &mut Pairs,
+        effort: &mut Effort,
+    ) -> Result<(), Corrupt> {
         let (Some(inbound), Some(view)) = (peer.inbound.get(), peer.view.get()) else { return Ok(()) };
-        let channel = &*inbound.channel;
+        let channel = inbound.bundle.channel(track.inbound_place);
         let (start, first_answer, bytes_before) =
             (self.requests.position(), self.answers.position(), effort.bytes);
-        let sent = peer.outbound.get().map_or(0, |outbound| outbound.produced());
+        let sent = track.outbound.get().map_or(0, |outbound| outbound.produced());
         let is_reply = std::mem::replace(&mut self.sent_at_last_visit, sent) != sent;
         // A reply that ends a silence rarely has company, and looking for some would cost a cache miss.
         let is_alone = std::mem::take(&mut self.was_idle) && is_reply && effort.recurs;
@@ -112,8 +115,8 @@ impl Responder {
             if *first_receipt.get_or_insert(receipt) != receipt {
                 break;
             }
-            if self.take_plain(peer, view, channel, &record, pairs, effort).is_none()
-                && !self.take_any(peer, view, channel, pairs, effort)?
+            if self.take_plain(track, view, channel, &record, pairs, effort).is_none()
+                && !self.take_any(track, view, &inbound.bundle, pairs, effort)?
             {
                 break;
             }
@@ -123,7 +126,7 @@ impl Responder {
             }
         }
         if self.requests.position() != start {
-            self.confirm(peer, channel);
+            self.confirm(track, channel);
         }
         if self.answers.position() != first_answer {
             effort.records += 1;
@@ -138,7 +141,7 @@ impl Responder {
     #[inline(always)]
     fn take_plain(
         &mut self,
-        peer: &Peer,
+        track: &Track,
         view: &View,
         channel: &Channel,
         record: &Record<'_>,
@@ -155,7 +158,7 @@ impl Responder {
         work.tally().add(Counter::RingBytes, packet.length.into());
         effort.bytes += record.length;
         self.requests.advance(record);
-        self.conclude(peer, channel, &packet, endpoint, effort);
+        self.conclude(track, channel, &packet, endpoint, effort);
         work.accept(&arrival);
         if work.state() == State::Error {
             endpoint.follow(work);
@@ -167,17 +170,19 @@ impl Responder {
     #[inline(never)]
     fn take_any(
         &mut self,
-        peer: &Peer,
+        track: &Track,
         view: &View,
-        channel: &Channel,
+        bundle: &Bundle,
         pairs: &mut Pairs,
         effort: &mut Effort,
     ) -> Result<bool, Corrupt> {
+        let channel = bundle.channel(track.inbound_place);
         let record = self.requests.peek(&channel.requests)?.ok_or(Corrupt)?;
         if self.answers.reserve(&channel.answers, 8).is_none() && !self.has_room(channel, 8)? {
             return Ok(false);
         }
-        let visit = Visit { peer, view, channel, record: &record, packet: Packet::parse(record.header)? };
+        let visit =
+            Visit { track, view, bundle, channel, record: &record, packet: Packet::parse(record.header)? };
         let outcome = match pairs.get(visit.packet.destination) {
             Some(pair) => {
                 let Halves { work, endpoint } = &mut *pair.lock();
@@ -202,7 +207,7 @@ impl Responder {
     #[inline(always)]
     fn conclude(
         &self,
-        peer: &Peer,
+        track: &Track,
         channel: &Channel,
         packet: &Packet,
         endpoint: &mut LocalEndpoint,
@@ -213,15 +218,15 @@ impl Responder {
         endpoint.set_expected_psn(packet.psn.after(packet.mtu.packets(packet.length)));
         if !effort.by_poller || endpoint.core.adapter.has_armed_queues() {
             // The program may exit as soon as it sees the completion, and the acknowledgement must not be lost.
-            self.confirm(peer, channel);
+            self.confirm(track, channel);
         }
     }
 
     /// Tells the peer how far we have come: in the ring, and in the receipt of whatever we send next.
     #[inline(always)]
-    fn confirm(&self, peer: &Peer, channel: &Channel) {
+    fn confirm(&self, track: &Track, channel: &Channel) {
         self.requests.confirm(&channel.requests);
-        peer.receipt.store(self.requests.position().wrapping_add(channel.salt.load(Relaxed)), Release);
+        track.receipt.store(self.requests.position().wrapping_add(channel.salt.load(Relaxed)), Release);
     }
 
     /// Whether an answer of `length` bytes fits. If not, the peer rings once it has made room.
@@ -312,7 +317,7 @@ impl Responder {
         if endpoint.core.captures && !opcode.fetches() {
             endpoint.show_response(work, packet, None, Span::EMPTY, true);
         }
-        self.conclude(visit.peer, visit.channel, packet, endpoint, effort);
+        self.conclude(visit.track, visit.channel, packet, endpoint, effort);
         let was_established = work.is_established();
         work.accept(&arrival);
         if !was_established || work.state() == State::Error {

@@ -161,7 +161,7 @@ impl Responder {
             let place = |end: Span| target.walk(offset + body, end.len(), |span, _| span.copy_from(end));
             return Ok(Span::reading(end, place)?);
         }
-        visit.channel.responder_pulls.store(view.can_pull().into(), Relaxed);
+        visit.bundle.responder_pulls.store(view.can_pull().into(), Relaxed);
         Err(Stop::Resend)
     }
 }
