@@ -37,7 +37,7 @@ def preamble(rig: Rig, rounds: int) -> str:
     return "\n".join(
         [
             f"- Hardware: {processor}, {os.cpu_count()} CPUs, pinned to {rig.cores[0]} and {rig.cores[1]}",
-            f"- System: Linux {platform.release()} on {platform.machine()}, {' '.join(platform.libc_ver())}",
+            f"- System: Linux {platform.release().partition('-')[0]} on {platform.machine()}, {' '.join(platform.libc_ver())}",
             "- Versions: " + ", ".join(f"{name} {version}" for name, version in versions.items()),
             f"- Rounds: {rounds}; load average at the start: {os.getloadavg()[0]:.2f}",
             "",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from .programs import Figures, json_figures
-from .rig import Rig
+from .rig import Process, Rig
 from .rows import Row, Target
 
 # Ten times the work outgrows the caches, so each unit may cost somewhat more. Quadratic growth would give 10.
@@ -26,6 +26,19 @@ class Job:
     def measure(self, rig: Rig) -> Figures:
         command = [rig.compiled("scale", "-libverbs", "-lrdmacm"), self.unit, str(self.count)]
         return json_figures(rig.run([*rig.launcher("--link", self.link), *command], DEADLINE_SECONDS))
+
+
+@dataclass(frozen=True)
+class Apart:
+    """A job with one thread, in two processes that share nothing: what the machine's two cores can give."""
+
+    unit: str
+    name: str = "2 processes"
+
+    def measure(self, rig: Rig) -> Figures:
+        command = [*rig.launcher(), rig.compiled("scale", "-libverbs", "-lrdmacm"), self.unit, "1"]
+        with Process(command, rig.cores[:1]) as first, Process(command, rig.cores[1:]) as second:
+            return {"rate": sum(json_figures(process.finish())["rate"] for process in (first, second))}
 
 
 def tenfold(link: str, unit: str, counts: tuple[int, int], figures: list[str]) -> list[Row]:
@@ -65,6 +78,7 @@ SCALE_SECTIONS: dict[str, list[Row]] = {
         Row("10 gibibytes, overhead", "overhead", Job("local", "gibibytes", 10)),
         two_threads("local", "writers"),
         two_threads("local", "senders"),
+        Row("2 senders, against processes", "rate", Job("local", "senders", 2), Apart("senders")),
     ],
     "Scale-roce": on_any_link("roce"),
     "Scale-iwarp": on_any_link("iwarp"),

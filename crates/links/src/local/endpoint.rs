@@ -43,6 +43,8 @@ impl Route {
     }
 }
 
+/// Aligned, so that a queue pair shares no cache line with another thread's.
+#[repr(align(64))]
 pub struct LocalEndpoint {
     pub core: Arc<Core>,
     /// Of our card.

@@ -79,6 +79,7 @@ impl Pairs {
 }
 
 /// Our place in both channels of one track.
+#[repr(align(128))]
 struct Session {
     peer: Arc<Peer>,
     track: Arc<Track>,
