@@ -64,7 +64,10 @@ fn a_send_completes_before_the_reply_to_it(rig: &Rig) {
 }
 
 fn a_flooded_datagram_receiver_holds_up_no_connection(rig: &Rig) {
-    let ((sender, flooded), (a, b)) = (rig.pair(UD), rig.pair(RC));
+    let (sender, flooded) = rig.pair(UD);
+    // A common completion queue puts the connection into the datagrams' channel.
+    let beside = |end: &End, peer: &Peer| end.peer_on(RC, &peer.sends, &end.completion_queue(128));
+    let (a, b) = rig.join(beside(&rig.a, &sender), beside(&rig.b, &flooded));
     let before = flooded.count(Counter::Receives);
     (0..64).for_each(|id| flooded.receive_empty(id));
     (0..65).for_each(|_| _ = sender.run(&Request::empty()));
