@@ -90,6 +90,13 @@ impl Frame {
             || self.file.as_deref().map_or_else(|| self.is_named(&["ibv_", "__ibv_"]), is_shipped)
     }
 
+    /// A Rust function whose name lacks its crate, so that only the frames above it tell whether it is ours.
+    fn is_bare(&self) -> bool {
+        let path = self.function.as_deref().and_then(|name| name.split('<').next());
+        self.file.as_deref().is_some_and(|file| file.ends_with(".rs"))
+            && path.is_some_and(|path| !path.contains("::"))
+    }
+
     fn is_main(&self) -> bool {
         self.function.as_deref().is_some_and(|name| name == "main" || name.ends_with("::main"))
     }
@@ -125,9 +132,12 @@ impl fmt::Display for Site {
                 continue;
             }
             shown.push(frame.to_string());
-            if frame.is_main() || has_seen_ours && shown.len() == FRAMES_SHOWN {
+            if frame.is_main() || has_seen_ours && shown.len() >= FRAMES_SHOWN && !frame.is_bare() {
                 break;
             }
+        }
+        if has_seen_ours {
+            shown.truncate(FRAMES_SHOWN);
         }
         if shown.is_empty() {
             f.write_str("a place within ghostnic")

@@ -28,7 +28,7 @@ fn main() -> Result<()> {
         "check 10 GiB: {:.1?}",
         time_each(10_000, || _ = black_box(check(huge.address(), huge.len(), true)))
     );
-    let hook = || time_each(1_000_000, || release_range(black_box(huge.address()), huge.len()));
+    let hook = || time_each(1_000_000, || _ = release_range(black_box(huge.address()), huge.len()));
     println!("hook, nothing adopted: {:.1?}", hook());
     let adoption = arena.adopt(map(1 << 20, true)?, Box::new(|| true))?;
     println!("hook, one region elsewhere: {:.1?}", hook());

@@ -122,12 +122,11 @@ impl fmt::Debug for Adoption {
 
 /// Withdraws the adoptions that touch a range, and gives their pages back. Call it before the range is
 /// unmapped, moved or discarded. It never allocates, and takes no lock unless something is adopted there.
+/// Returns whether something may have been.
 #[inline]
-pub fn release_range(address: usize, length: usize) {
+pub fn release_range(address: usize, length: usize) -> bool {
     let range = address..address.saturating_add(length);
-    if watch::touches(&range) {
-        evict(&range);
-    }
+    watch::touches(&range).then(|| evict(&range)).is_some()
 }
 
 #[cold]

@@ -24,11 +24,12 @@ next!(MMAP = mmap: unsafe extern "C" fn(Address, size_t, c_int, c_int, c_int, of
 export!(madvise => madvise, munmap => munmap, mremap => mremap, mmap => mmap, mmap64 => mmap);
 
 /// Advice that discards private memory, and would fail or keep the old bytes on shared memory.
-const DISCARDING: [c_int; 4] =
-    [libc::MADV_DONTNEED, libc::MADV_DONTNEED_LOCKED, libc::MADV_FREE, libc::MADV_WIPEONFORK];
+const DISCARDING: [c_int; 3] = [libc::MADV_DONTNEED, libc::MADV_DONTNEED_LOCKED, libc::MADV_FREE];
 
-fn release(address: Address, length: size_t) {
-    keeping_errno(|| ghostnic_host::adoption::release_range(address as usize, length));
+fn release(address: Address, length: size_t) -> bool {
+    let mut was_adopted = false;
+    keeping_errno(|| was_adopted = ghostnic_host::adoption::release_range(address as usize, length));
+    was_adopted
 }
 
 fn release_for_good(address: Address, length: size_t) {
@@ -48,9 +49,10 @@ fn lose(address: Address, length: size_t) {
 
 unsafe extern "C" fn madvise(address: Address, length: size_t, advice: c_int) -> c_int {
     // On adopted pages MADV_REMOVE would succeed and discard, where the program's own would refuse it.
-    if DISCARDING.contains(&advice) || advice == libc::MADV_REMOVE {
-        release(address, length);
-    }
+    let was_adopted =
+        (DISCARDING.contains(&advice) || advice == libc::MADV_REMOVE) && release(address, length);
+    // Pages that were given back refuse MADV_FREE, which may as well discard them at once.
+    let advice = if was_adopted && advice == libc::MADV_FREE { libc::MADV_DONTNEED } else { advice };
     // SAFETY: the program's arguments go to the call that it meant.
     unsafe {
         match MADVISE.known() {

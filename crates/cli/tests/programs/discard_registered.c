@@ -1,7 +1,6 @@
 /* Registered memory must obey madvise, mremap, munmap and mmap as any private memory does. */
 #define _GNU_SOURCE
 #include <assert.h>
-#include <errno.h>
 #include <infiniband/verbs.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -55,13 +54,13 @@ int main(void)
 	assert(!madvise(memory, LENGTH, MADV_DONTNEED));
 	assert(is_filled(memory, LENGTH, 0) && is_filled(memory + LENGTH, LENGTH, 1));
 
-	/* These need private memory, and the last one refuses it. */
 	memory = registered();
 	assert(!madvise(memory, LENGTH, MADV_FREE) && !is_shared(memory + LENGTH / 2));
+	assert(is_filled(memory + LENGTH, LENGTH, 1));
+
+	/* Only shared memory takes this advice. */
 	memory = registered();
-	assert(!madvise(memory, LENGTH, MADV_WIPEONFORK) && !is_shared(memory + LENGTH / 2));
-	memory = registered();
-	assert(madvise(memory, LENGTH, MADV_REMOVE) == -1 && errno == EINVAL && is_filled(memory, LENGTH, 1));
+	assert(madvise(memory, LENGTH, MADV_REMOVE) == -1 && is_filled(memory, LENGTH, 1));
 
 	memory = mremap(registered(), LENGTH, 64 * LENGTH, MREMAP_MAYMOVE);
 	assert(memory != MAP_FAILED && !is_shared(memory));

@@ -100,7 +100,7 @@ fn random_overlaps_agree_with_a_model() {
             0..5 => live.push((pages, part.adopt())),
             5..8 if !live.is_empty() => drop(live.swap_remove(random.usize(..live.len()))),
             8 if !live.is_empty() => live[random.usize(..live.len())].1.adoption.revoke(),
-            _ => ghostnic_host::adoption::release_range(part.address, part.length),
+            _ => _ = ghostnic_host::adoption::release_range(part.address, part.length),
         }
         assert!(live.iter().all(|(_, adopted)| adopted.withdrawals() <= 1));
         live.retain(|(_, adopted)| adopted.withdrawals() == 0);
