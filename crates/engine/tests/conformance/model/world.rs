@@ -1,27 +1,17 @@
-//! Random sequences of requests, valid and not, against a model that does each one at once.
-//!
-//! `PROPTEST_RNG_SEED` and `PROPTEST_CASES` choose other sequences, and more of them.
+//! Two devices beside a model that does each request at once. A fuzz target drives it too.
 
 use std::collections::VecDeque;
 
 use ghostnic_verbs::{Opcode, SendFlags, Sge, State, Status};
-use proptest::prelude::*;
-use proptest::sample::select;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use crate::case::{Case, case};
 use crate::rig::*;
 
-pub fn cases() -> Vec<Case> {
-    vec![case(random_sequences_match_the_model)]
-}
-
-const LONGEST: usize = 70_000;
+pub const LONGEST: usize = 70_000;
 /// The responder's region, small enough that requests often overlap.
-const ARENA: usize = 100_000;
+pub const ARENA: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Flaw {
+pub enum Flaw {
     TooManySges,
     LocalKey,
     RemoteKey,
@@ -31,19 +21,19 @@ enum Flaw {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Post {
-    opcode: Opcode,
-    length: usize,
+pub struct Post {
+    pub opcode: Opcode,
+    pub length: usize,
     /// Where in the responder's region.
-    offset: usize,
-    pieces: usize,
-    signaled: bool,
-    inline: bool,
-    flaw: Option<Flaw>,
+    pub offset: usize,
+    pub pieces: usize,
+    pub signaled: bool,
+    pub inline: bool,
+    pub flaw: Option<Flaw>,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Step {
+pub enum Step {
     Post(Post),
     /// Wait for all that was posted, and compare.
     Settle,
@@ -52,26 +42,34 @@ enum Step {
     SwapRoles,
 }
 
-fn step(opcodes: Vec<Opcode>) -> impl Strategy<Value = Step> {
-    use Flaw::*;
-    let length = prop_oneof![1..300usize, 1..9000usize, 1..LONGEST];
-    let offset = prop_oneof![Just(0), 0..ARENA, Just(ARENA)];
-    let flaws = select(vec![TooManySges, LocalKey, RemoteKey, RemoteRange, NoReceive, ShortReceive]);
-    let post =
-        (select(opcodes), length, offset, 1..5usize, any::<[bool; 2]>(), prop::option::weighted(0.08, flaws));
-    let post = post.prop_map(|(opcode, length, offset, pieces, [signaled, inline], flaw)| {
-        let (length, pieces, alignment) = if opcode.is_atomic() { (8, 1, 8) } else { (length, pieces, 1) };
-        let offset = offset.min(ARENA - length) / alignment * alignment;
-        let inline = inline && length <= 256 && !opcode.fetches();
-        let flaw = flaw.filter(|flaw| match flaw {
+impl Flaw {
+    pub const ALL: [Self; 6] = [
+        Self::TooManySges,
+        Self::LocalKey,
+        Self::RemoteKey,
+        Self::RemoteRange,
+        Self::NoReceive,
+        Self::ShortReceive,
+    ];
+}
+
+impl Post {
+    /// Drops or adjusts whatever does not go with the opcode, or with the responder's region.
+    pub fn made_possible(self) -> Self {
+        use Flaw::*;
+        let opcode = self.opcode;
+        let (length, pieces, alignment) =
+            if opcode.is_atomic() { (8, 1, 8) } else { (self.length, self.pieces, 1) };
+        let offset = self.offset.min(ARENA - length) / alignment * alignment;
+        let inline = self.inline && length <= 256 && !opcode.fetches();
+        let flaw = self.flaw.filter(|flaw| match flaw {
             TooManySges => true,
             LocalKey => !inline,
             RemoteKey | RemoteRange => !opcode.is_send(),
             NoReceive | ShortReceive => opcode.is_send(),
         });
-        Step::Post(Post { opcode, length, offset, pieces, signaled, inline, flaw })
-    });
-    prop_oneof![24 => post, 3 => Just(Step::Settle), 1 => select(vec![Step::Reregister, Step::Reconnect, Step::SwapRoles])]
+        Self { length, offset, pieces, inline, flaw, ..self }
+    }
 }
 
 struct Side {
@@ -84,7 +82,7 @@ struct Side {
 }
 
 /// The devices, and what the model says that they owe. The buffers hold the model's memory.
-struct World<'a> {
+pub struct World<'a> {
     rig: &'a Rig,
     requester: Side,
     responder: Side,
@@ -98,7 +96,7 @@ struct World<'a> {
 }
 
 impl<'a> World<'a> {
-    fn new(rig: &'a Rig) -> Self {
+    pub fn new(rig: &'a Rig) -> Self {
         let (a, b) = rig.cold_pair(Options::tuned(RC, |attributes| attributes.rnr_retry = 0));
         let [requester, responder] = [a, b].map(|peer| Side {
             source: peer.end.buffer_with(2 * LONGEST, Default::default()),
@@ -110,7 +108,7 @@ impl<'a> World<'a> {
         Self { rig, requester, responder, sends, receives, next_id: 0, sink_used: 0, failure: None }
     }
 
-    fn take(&mut self, step: Step) {
+    pub fn take(&mut self, step: Step) {
         if let Step::Post(post) = step {
             return self.post(post);
         }
@@ -235,7 +233,7 @@ impl<'a> World<'a> {
         }
     }
 
-    fn settle(&mut self) {
+    pub fn settle(&mut self) {
         let (a, b) = (&self.requester.peer, &self.responder.peer);
         self.sends.drain(..).for_each(|(id, status)| _ = a.sent(id, status));
         for (id, status, length) in self.receives.drain(..) {
@@ -282,28 +280,5 @@ impl<'a> World<'a> {
             peer.options.attributes.receive_psn += 0x1_0000;
         }
         (self.rig.variant.link.connect)(&mut self.requester.peer, &mut self.responder.peer);
-    }
-}
-
-fn random_sequences_match_the_model(rig: &Rig) {
-    let defaults = Config::default();
-    let seed = if let RngSeed::Fixed(seed) = defaults.rng_seed { seed } else { 1 };
-    let cases = if std::env::var_os("PROPTEST_CASES").is_some() { defaults.cases } else { 24 };
-    let config = Config {
-        cases,
-        rng_seed: RngSeed::Fixed(seed),
-        failure_persistence: None,
-        max_shrink_time: 20_000,
-        ..defaults
-    };
-    let sequences = prop::collection::vec(step(rig.opcodes(RC).collect()), 1..60);
-    let outcome = TestRunner::new(config).run(&sequences, |steps| {
-        let mut world = World::new(rig);
-        steps.into_iter().for_each(|step| world.take(step));
-        world.settle();
-        Ok(())
-    });
-    if let Err(failure) = outcome {
-        panic!("with PROPTEST_RNG_SEED={seed}: {failure}");
     }
 }
