@@ -22,6 +22,9 @@ use crate::{Detail, Ece, EventKind, Parameters, Route, Service};
 /// than that to resolve a route and make a queue pair; here it would come too early.
 const GRACE: Duration = Duration::from_millis(500);
 
+/// So many withdrawals are remembered, in case their requests are still on the way.
+const MOST_WITHDRAWALS: usize = 1024;
+
 /// A request that waits for its listener.
 pub(crate) struct EarlyRequest {
     pub from: Station,
@@ -49,6 +52,28 @@ impl Table {
         self.early.retain(|early| (early.from, early.mad.message.ids()) != (from, mad.message.ids()));
         self.admit_or_refuse(EarlyRequest { from, until: Instant::now() + GRACE, mad: *mad });
         self.set_alarm();
+        self.pair_with_withdrawal(from, mad);
+    }
+
+    /// On a wire, the rejection by which a caller gives up can overtake its request, and nothing repeats it.
+    fn pair_with_withdrawal(&mut self, from: Station, mad: &Mad) {
+        let call = |from, mad: &Mad| (from, mad.transaction, mad.message.ids());
+        match mad.message {
+            Message::Reject(reject) if reject.ids.receiver == 0 => {
+                if self.withdrawals.len() == MOST_WITHDRAWALS {
+                    self.withdrawals.pop_front();
+                }
+                self.withdrawals.push_back((from, *mad));
+            }
+            Message::Request(_) => {
+                let place =
+                    self.withdrawals.iter().position(|(by, early)| call(*by, early) == call(from, mad));
+                if let Some((_, withdrawal)) = place.and_then(|place| self.withdrawals.remove(place)) {
+                    self.receive(from, &withdrawal);
+                }
+            }
+            _ => {}
+        }
     }
 
     /// Points an id's path at whoever answered, which may be on another node than was assumed.

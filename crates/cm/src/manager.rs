@@ -1,5 +1,6 @@
 //! A device's connection manager. One lock guards all that it knows, and only a link touches queue pairs under it.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
@@ -26,6 +27,8 @@ pub(crate) struct Table {
     pub servers: HashMap<u64, Vec<Key>>,
     /// Oldest first.
     pub early: Vec<EarlyRequest>,
+    /// Rejections that named no receiver and matched no call, oldest first.
+    pub withdrawals: VecDeque<(Station, Mad)>,
     pub calls: Calls,
     pub last_key: Key,
     pub random: fastrand::Rng,
@@ -97,6 +100,7 @@ impl Manager {
             entries: HashMap::default(),
             servers: HashMap::default(),
             early: Vec::new(),
+            withdrawals: VecDeque::new(),
             calls: Calls::new(),
             last_key: 0,
             random: fastrand::Rng::with_seed(ghostnic_host::random()),

@@ -1,6 +1,7 @@
 //! The RoCEv2 link, as its packets show it.
 
 mod bad_packets;
+mod calls;
 mod congestion;
 mod decoders;
 mod recovery;

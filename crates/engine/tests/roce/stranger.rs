@@ -52,6 +52,11 @@ impl Stranger {
         Self { socket, envelope: Envelope::new(address, ours), service, peer }
     }
 
+    /// The stranger's address, and ours.
+    pub fn addresses(&self) -> (IpAddr, IpAddr) {
+        (self.envelope.source, self.envelope.destination)
+    }
+
     pub fn header(&self, kind: Kind, place: Place, packet: u32) -> Header {
         Header {
             opcode: Opcode::new(self.service, kind, place),

@@ -287,7 +287,7 @@ impl Services {
         let mut farewells = self.exchange.farewells.lock();
         let burst = farewells.len().min(BURST);
         for (key, record) in farewells.drain(..burst) {
-            self.open_post(&record).inspect(|(to, datagram)| self.transmit(*to, datagram));
+            self.open_post(&record).inspect(|(to, datagram)| self.send_farewell(*to, datagram));
             // At worst it is sent again.
             let _ = key.map(|key| self.exchange.will.lock().set(&self.member, key, None));
         }
@@ -295,6 +295,17 @@ impl Services {
             self.exchange.pacer.set(PAUSE);
         }
         !farewells.is_empty()
+    }
+
+    /// One that names no receiver would be lost with a neighbour that died after reading it, so we pass it on too.
+    fn send_farewell(&self, to @ Station(peer, index): Station, datagram: &Datagram) {
+        self.transmit(to, datagram);
+        if let Some(there) = self.index_of(Gid(peer.to_be_bytes()).address())
+            && let Some(mad) = Mad::parse(datagram).filter(|mad| mad.message.ids().receiver == 0)
+        {
+            self.pass_on(station(self.interface.addresses[usize::from(index)], there), datagram, &mad);
+            self.bell.wake();
+        }
     }
 
     /// Sends all of them, and our own, for a caller after whom no thread will.
