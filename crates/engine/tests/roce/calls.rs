@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use ghostnic_cm::EventKind;
-use ghostnic_proto::connection::Connection;
+use ghostnic_proto::connection::{Connection, Step};
 use ghostnic_verbs::management::{PortSpace, service_id};
 use ghostnic_verbs::{Gid, Mtu, Transport};
 use ghostnic_wire::cm::{IpHeader, Private, Reason, Request, RequestPath};
@@ -19,28 +19,31 @@ fn a_withdrawal_that_overtakes_its_request_still_ends_it() {
     let stranger = Stranger::new(&rig, Transport::Datagram);
     let (theirs, ours) = stranger.addresses();
     let listener = rig.a.listener(&ours.to_string(), 1);
-    let mut private = Private::default();
-    let header = IpHeader { source: (theirs, 1).into(), destination: ours }.emit(&[]);
-    private.0[..header.len()].copy_from_slice(&header);
-    let request = Request {
-        sender: 7,
-        service: service_id(PortSpace::Tcp, listener.address().port()),
-        mtu: Mtu::Bytes256 as u8,
-        path: RequestPath { receiver_gid: Gid::from(ours).0, ..RequestPath::default() },
-        private,
-        ..Request::default()
+    let private =
+        Private::new(&IpHeader { source: (theirs, 1).into(), destination: ours }.emit(&[])).unwrap();
+    let service = service_id(PortSpace::Tcp, listener.address().port());
+    let path = RequestPath { receiver_gid: Gid::from(ours).0, ..RequestPath::default() };
+    let call = |sender| {
+        let request =
+            Request { sender, service, mtu: Mtu::Bytes256 as u8, path, private, ..Request::default() };
+        Connection::connect(request, 0, Instant::now())
     };
-    let (mut caller, asking) = Connection::connect(request, 0, Instant::now());
     let header = Header {
         destination: 1,
         source: 1,
         qkey: 0x8001_0000,
         ..stranger.header(Kind::Send, Place::Only, 0)
     };
-    for step in [caller.close(Instant::now()), asking] {
-        stranger.send(header, &step.send.unwrap().emit());
-    }
+    let send = |step: Step| stranger.send(header, &step.send.unwrap().emit());
+    let can_be_answered = || {
+        let request = listener.expect(EventKind::ConnectRequest);
+        request.newcomer.as_ref().unwrap().reject(Reason::CONSUMER, &[]).is_ok()
+    };
 
-    let _request = listener.expect(EventKind::ConnectRequest);
-    assert_eq!(listener.expect(EventKind::Rejected).status, i32::from(Reason::TIMEOUT.0));
+    let (mut withdrawn, its_request) = call(7);
+    send(withdrawn.close(Instant::now()));
+    send(call(8).1);
+    assert!(can_be_answered());
+    send(its_request);
+    assert!(!can_be_answered());
 }
