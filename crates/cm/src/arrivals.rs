@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ghostnic_proto::connection::{Connection, State, answer_stray};
 use ghostnic_verbs::management::Station;
 use ghostnic_verbs::{Gid, Mtu};
-use ghostnic_wire::cm::{IpHeader, Mad, Message, PathRecord, Reason};
+use ghostnic_wire::cm::{IpHeader, Mad, Message, PathRecord, Reason, Reject};
 
 use crate::calls::Call;
 use crate::event::Report;
@@ -57,20 +57,21 @@ impl Table {
 
     /// On a wire, the rejection by which a caller gives up can overtake its request, and nothing repeats it.
     fn pair_with_withdrawal(&mut self, from: Station, mad: &Mad) {
-        let call = |from, mad: &Mad| (from, mad.transaction, mad.message.ids());
+        let ids = mad.message.ids();
+        let call = (from, mad.transaction, ids.sender);
         match mad.message {
-            Message::Reject(reject) if reject.ids.receiver == 0 => {
+            Message::Reject(_) if ids.receiver == 0 => {
                 if self.withdrawals.len() == MOST_WITHDRAWALS {
                     self.withdrawals.pop_front();
                 }
-                self.withdrawals.push_back((from, *mad));
+                self.withdrawals.push_back(call);
             }
-            Message::Request(_) => {
-                let place =
-                    self.withdrawals.iter().position(|(by, early)| call(*by, early) == call(from, mad));
-                if let Some((_, withdrawal)) = place.and_then(|place| self.withdrawals.remove(place)) {
-                    self.receive(from, &withdrawal);
-                }
+            Message::Request(_)
+                if let Some(place) = self.withdrawals.iter().position(|each| *each == call) =>
+            {
+                self.withdrawals.remove(place);
+                let message = Message::Reject(Reject { ids, reason: Reason::TIMEOUT, ..Reject::default() });
+                self.receive(from, &Mad { message, ..*mad });
             }
             _ => {}
         }

@@ -27,8 +27,8 @@ pub(crate) struct Table {
     pub servers: HashMap<u64, Vec<Key>>,
     /// Oldest first.
     pub early: Vec<EarlyRequest>,
-    /// Rejections that named no receiver and matched no call, oldest first.
-    pub withdrawals: VecDeque<(Station, Mad)>,
+    /// Rejections that named no receiver and matched no call, oldest first: the station, transaction and sender.
+    pub withdrawals: VecDeque<(Station, u64, u32)>,
     pub calls: Calls,
     pub last_key: Key,
     pub random: fastrand::Rng,

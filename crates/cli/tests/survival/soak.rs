@@ -3,7 +3,7 @@
 use std::env;
 
 use crate::common::{Sandbox, finish};
-use crate::{LINKS, compile, launcher};
+use crate::{compile, launcher};
 
 fn short_soak(link: &str) {
     let sandbox = Sandbox::unprivileged();
@@ -27,20 +27,29 @@ fn iwarp() {
 }
 
 /// `SOAK_SEED` and `SOAK_KILLS` are passed on.
+fn long_soak(link: &str) {
+    let sandbox = Sandbox::unprivileged();
+    let mut command = launcher(&sandbox, link);
+    command.arg(compile(&sandbox, "soak", &[])).env("CASE_SECONDS", "3600");
+    let output = command.envs(env::vars().filter(|(name, _)| name.starts_with("SOAK_"))).output().unwrap();
+    println!("\n{link}\n{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+    assert!(output.status.success());
+}
+
 #[test]
 #[ignore = "takes minutes"]
-fn a_thousand_kills_on_each_link() {
-    for link in LINKS {
-        let sandbox = Sandbox::unprivileged();
-        let mut command = launcher(&sandbox, link);
-        command.arg(compile(&sandbox, "soak", &[])).env("CASE_SECONDS", "3600");
-        println!("\n{link}");
-        assert!(
-            command
-                .envs(env::vars().filter(|(name, _)| name.starts_with("SOAK_")))
-                .status()
-                .unwrap()
-                .success()
-        );
-    }
+fn a_thousand_kills_on_local() {
+    long_soak("local");
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn a_thousand_kills_on_roce() {
+    long_soak("roce");
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn a_thousand_kills_on_iwarp() {
+    long_soak("iwarp");
 }
