@@ -51,8 +51,15 @@ fn connect(input: &mut Input, service: &Arc<Service>) -> [Socket; 2] {
     });
     listener.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
     listener.listen().unwrap();
-    client.connect(listener.local_address().unwrap(), true).unwrap();
-    [client, listener.accept(true).unwrap()]
+    let connected = uninterrupted(|| client.connect(listener.local_address().unwrap(), true));
+    assert!(matches!(connected, Ok(()) | Err(libc::EISCONN)));
+    [client, uninterrupted(|| listener.accept(true)).unwrap()]
+}
+
+/// The fuzzer's timer interrupts a call that waits.
+fn uninterrupted<T>(call: impl Fn() -> ghostnic_rsocket::Result<T>) -> Result<T, i32> {
+    let mut outcomes = std::iter::repeat_with(|| call().map_err(|error| error.errno()));
+    outcomes.find(|outcome| !matches!(outcome, Err(libc::EINTR))).unwrap()
 }
 
 /// One direction of the stream, whose every byte follows from its position.
