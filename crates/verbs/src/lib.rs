@@ -63,7 +63,7 @@ pub use queue_pair::{QueuePair, QueuePairSpec};
 pub use region::MemoryRegion;
 pub use request::{Destination, Opcode, Operation, SendFlags, SendRequest, Sge};
 pub use shared_queue::{SharedAttributes, SharedReceiveQueue};
-pub use unmapping::lose_pages;
+pub use unmapping::Unmapping;
 pub use window::{MemoryWindow, WindowFault, WindowKind};
 pub use work::{Allocation, Allocator, Termination};
 pub use xrc::{Opening, XrcDomain, XrcQueue, XrcTarget};

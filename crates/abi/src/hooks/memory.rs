@@ -7,6 +7,7 @@
 use std::ffi::{c_int, c_long, c_void};
 
 use ghostnic_diagnose::check::before_unmapping;
+use ghostnic_verbs::Unmapping;
 use libc::{off_t, size_t};
 use rustix::param::page_size;
 
@@ -32,19 +33,28 @@ fn release(address: Address, length: size_t) -> bool {
     was_adopted
 }
 
-fn release_for_good(address: Address, length: size_t) {
+fn tell_checkers(address: Address, length: size_t) {
     keeping_errno(|| before_unmapping(address.addr()..address.addr().saturating_add(length)));
+}
+
+fn release_for_good(address: Address, length: size_t) {
+    tell_checkers(address, length);
     release(address, length);
 }
 
-fn lose(address: Address, length: size_t) {
+fn lose(call: Unmapping, address: Address, length: size_t) {
     // Otherwise the call fails.
     if address.addr().is_multiple_of(page_size())
         && let Some(end) =
             address.addr().checked_add(length).and_then(|end| end.checked_next_multiple_of(page_size()))
     {
-        keeping_errno(|| ghostnic_verbs::lose_pages(address.addr()..end));
+        keeping_errno(|| call.lose(address.addr()..end));
     }
+}
+
+fn before_losing(address: Address, length: size_t) {
+    release_for_good(address, length);
+    lose(Unmapping::begin(), address, length);
 }
 
 unsafe extern "C" fn madvise(address: Address, length: size_t, advice: c_int) -> c_int {
@@ -63,8 +73,7 @@ unsafe extern "C" fn madvise(address: Address, length: size_t, advice: c_int) ->
 }
 
 unsafe extern "C" fn munmap(address: Address, length: size_t) -> c_int {
-    release_for_good(address, length);
-    lose(address, length);
+    before_losing(address, length);
     // SAFETY: the program's arguments go to the call that it meant.
     unsafe {
         match MUNMAP.known() {
@@ -83,9 +92,16 @@ unsafe extern "C" fn mremap(
     target: Address,
 ) -> Address {
     release(old, length);
-    if flags & libc::MREMAP_FIXED != 0 {
-        release(target, wanted);
+    if flags & libc::MREMAP_FIXED != 0 && flags & libc::MREMAP_MAYMOVE != 0 {
+        before_losing(target, wanted);
     }
+    if let Some(kept) = wanted.checked_next_multiple_of(page_size())
+        && (1..length).contains(&kept)
+    {
+        before_losing(old.wrapping_byte_add(kept), length - kept);
+    }
+    // Only the kernel knows whether the rest will move.
+    let call = Unmapping::begin();
     // Without one of these flags the program gave no target, and the register holds anything.
     let has_target = flags & (libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP) != 0;
     let target = if has_target { target } else { std::ptr::null_mut() };
@@ -99,7 +115,8 @@ unsafe extern "C" fn mremap(
         }
     };
     if new != old && new != libc::MAP_FAILED {
-        lose(old, length);
+        tell_checkers(old, length);
+        lose(call, old, length);
     }
     new
 }
@@ -116,7 +133,7 @@ unsafe extern "C" fn mmap(
         release_for_good(address, length);
         // A file may have the same pages as before.
         if flags & libc::MAP_ANONYMOUS != 0 {
-            lose(address, length);
+            lose(Unmapping::begin(), address, length);
         }
     }
     // SAFETY: the program's arguments go to the call that it meant.

@@ -4,9 +4,11 @@
  * UNHOOKED says that libc's calls do not pass through the library, as with libvipl or in a Rust program. */
 #include "../verbs/rig_process.h"
 
+#include <linux/userfaultfd.h>
 #include <malloc.h>
 #include <spawn.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 enum { PAGE = 4096, SOME = 16 * PAGE, PRIVATE = MAP_PRIVATE | MAP_ANONYMOUS, WRITABLE = PROT_READ | PROT_WRITE };
 
@@ -83,6 +85,16 @@ static struct ibv_mr *adopt(void *memory, size_t length)
 	return mr;
 }
 
+/* Beside another thread, pages move only where userfaultfd guards them. */
+static struct ibv_mr *adopt_guarded(void *memory, size_t length)
+{
+	struct ibv_mr *mr = enrol(memory, length);
+	int guard = syscall(SYS_userfaultfd, UFFD_USER_MODE_ONLY);
+	CHECK_EQ("whether the pages have moved", is_shared((char *)memory + length / 2), !getenv("UNADOPTED") && guard >= 0);
+	close(guard);
+	return mr;
+}
+
 static uint8_t *map(void *place, size_t length)
 {
 	void *memory = mmap(place, length, WRITABLE, PRIVATE | MAP_NORESERVE | (place ? MAP_FIXED : 0), -1, 0);
@@ -132,7 +144,7 @@ static void no_store_of_another_thread_is_lost(void)
 		counting = (typeof(counting)){ .words = round % 2 ? MAKE(calloc(1, SOME)) : (void *)map(NULL, SOME) };
 		MUST(pthread_create(&thread, NULL, count_on_every_page, NULL));
 		for (int i = 0; i < 5; i++)
-			MUST(ibv_dereg_mr(enrol((void *)counting.words, SOME)));
+			MUST(ibv_dereg_mr(adopt_guarded((void *)counting.words, SOME)));
 		counting.is_over = 1;
 		MUST(pthread_join(thread, NULL));
 		for (int page = 0; page < SOME / PAGE; page++)
@@ -159,7 +171,7 @@ static void a_thread_that_waits_on_a_lock_there_is_woken(void)
 	take_lock(lock);
 	MUST(pthread_create(&thread, NULL, take_lock, lock));
 	usleep(10000);
-	enrol(memory, SOME);
+	adopt_guarded(memory, SOME);
 	MUST(pthread_mutex_unlock(lock));
 	MUST(pthread_join(thread, NULL));
 }
@@ -329,24 +341,36 @@ static void deregistration_spares_what_took_the_place(void)
 	rig_check_fill("the half that is left", memory + SOME / 2, SOME / 2, 1);
 }
 
+static void remap(void *memory, size_t length, size_t wanted, void *place)
+{
+	int flags = place == memory ? 0 : MREMAP_MAYMOVE | MREMAP_FIXED;
+	CHECK(mremap(memory, length, wanted, flags, place) == place, "mremap: errno %d", errno);
+}
+
 /* A card would write to the old pages. */
 static void a_late_write_spares_what_took_the_place(void)
 {
-	for (int way = 0; way < 4; way++) {
+	enum { HOLE, UNMAPPED, MOVED_AWAY, MAPPED_OVER, MOVED_OVER, CUT_OFF, WAYS };
+
+	for (int way = 0; way < WAYS; way++) {
 		start_peer();
-		uint8_t *memory = map(NULL, SOME), *elsewhere = map(NULL, SOME);
+		uint8_t *memory = map(NULL, PAGE + SOME) + PAGE, *elsewhere = map(NULL, SOME);
 		struct ibv_mr *mr = adopt(memory + 8, SOME - 16);
 
 		peer_reaches(mr, 1);
-		if (way < 2)
+		if (way == HOLE || way == UNMAPPED)
 			MUST(munmap(memory, SOME - 8));
-		if (way == 2)
-			CHECK(mremap(memory, SOME, SOME, MREMAP_MAYMOVE | MREMAP_FIXED, elsewhere) == elsewhere, "mremap: errno %d", errno);
-		if (way)
+		if (way == MOVED_AWAY)
+			remap(memory, SOME, SOME, elsewhere);
+		if (way == CUT_OFF)
+			remap(memory - PAGE, PAGE + SOME, 1, memory - PAGE);
+		if (way == MOVED_OVER)
+			remap(elsewhere, SOME, SOME, memory);
+		else if (way != HOLE)
 			map(memory, SOME);
 		CHECK_EQ("a write to unmapped memory", try_write(mr, mr->addr, mr->length, 2), IBV_WC_REM_ACCESS_ERR);
 		MUST(ibv_dereg_mr(mr));
-		if (way)
+		if (way != HOLE)
 			check_all("the new mapping", memory, SOME, 0);
 	}
 }
