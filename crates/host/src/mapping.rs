@@ -9,7 +9,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat, ftruncate, memfd_create};
 use rustix::io::Errno;
-use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::mm::{MapFlags, MremapFlags, ProtFlags, mmap, mremap, munlock, munmap};
+use rustix::param::page_size;
 use rustix::process::{Resource, getrlimit};
 
 use crate::foreign::Span;
@@ -38,9 +39,20 @@ impl Mapping {
     /// Maps part of a file of our own, which the caller has made long enough.
     pub(crate) fn new(file: impl AsFd, offset: u64, length: usize) -> io::Result<Self> {
         let protection = ProtFlags::READ | ProtFlags::WRITE;
+        // Under `mlockall`, a new mapping is committed whole and counts against the limit. One that grows is not.
+        let first = length.min(page_size());
         // SAFETY: the kernel chooses the address, so nothing is replaced.
-        let start = unsafe { mmap(ptr::null_mut(), length, protection, MapFlags::SHARED, file, offset) }?;
-        Ok(Self { start: NonNull::new(start.cast()).ok_or(Errno::NOMEM)?, length })
+        let start = unsafe { mmap(ptr::null_mut(), first, protection, MapFlags::SHARED, file, offset) }?;
+        let mut mapping = Self { start: NonNull::new(start.cast()).ok_or(Errno::NOMEM)?, length: first };
+        if first < length {
+            // SAFETY: the page is ours, and nothing has its address yet.
+            let start = unsafe {
+                let _ = munlock(start, first);
+                mremap(start, first, length, MremapFlags::MAYMOVE)
+            }?;
+            (mapping.start, mapping.length) = (NonNull::new(start.cast()).ok_or(Errno::NOMEM)?, length);
+        }
+        Ok(mapping)
     }
 
     /// Maps part of a peer's memfd, after checking that the peer cannot make it fault by shrinking the file.

@@ -7,6 +7,7 @@ mod limits;
 mod refusing;
 mod remapping;
 mod rig;
+mod risks;
 mod sharing;
 mod threads;
 
@@ -30,6 +31,7 @@ fn main() {
         ("limits", limits::TESTS),
         ("refusing", refusing::TESTS),
         ("remapping", remapping::TESTS),
+        ("risks", risks::TESTS),
         ("sharing", sharing::TESTS),
         ("threads", threads::TESTS),
     ];

@@ -1,6 +1,10 @@
 //! Programs that unmap, move, discard or lock memory while it is registered.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use ghostnic_host::adoption::{Refusal, release_range};
+use ghostnic_host::mapping::Shared;
 use rustix::io::Errno;
 use rustix::mm::{self, MlockAllFlags, MremapFlags};
 use rustix::process::Resource;
@@ -18,6 +22,7 @@ crate::tests![
     a_lock_taken_while_adopted_survives,
     our_lock_does_not_survive,
     locking_everything_survives,
+    locking_everything_commits_no_shared_memory,
 ];
 
 fn giving_back_spares_what_took_the_place() {
@@ -154,4 +159,14 @@ fn locking_everything_survives() {
     drop(adopted);
     mm::munlockall().unwrap();
     assert!(memory.holds(1) && !memory.has_flag("sh"));
+}
+
+fn locking_everything_commits_no_shared_memory() {
+    mm::mlockall(MlockAllFlags::FUTURE).unwrap();
+    // 32 MiB, which is also past the usual limit.
+    let made = Shared::<[AtomicU64; 4 << 20]>::create("test");
+    mm::munlockall().unwrap();
+    let (words, file) = made.unwrap();
+    words.last().unwrap().store(1, Relaxed);
+    assert!(rustix::fs::fstat(&file).unwrap().st_blocks * 512 <= 4 << 20);
 }
