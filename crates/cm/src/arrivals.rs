@@ -24,8 +24,17 @@ const GRACE: Duration = Duration::from_millis(500);
 
 /// So many withdrawals are remembered, in case their requests are still on the way.
 const MOST_WITHDRAWALS: usize = 1024;
+/// And for so long, since a later caller may draw the same id.
+const WITHDRAWAL_LIFE: Duration = Duration::from_secs(10);
 
-/// A request that waits for its listener.
+/// A caller has given up on a request that is not known here.
+pub(crate) struct Withdrawal {
+    /// Its station, its transaction and its id.
+    call: (Station, u64, u32),
+    until: Instant,
+}
+
+/// A request that is refused for now.
 pub(crate) struct EarlyRequest {
     pub from: Station,
     pub until: Instant,
@@ -34,11 +43,12 @@ pub(crate) struct EarlyRequest {
 
 enum Refusal {
     For(Reason),
-    /// A listener may be on its way.
-    NotYet,
+    /// Its end may be on the way: a listener, or the withdrawal of an earlier request.
+    ForNow(Reason),
 }
 
 const NO_LISTENER: Refusal = Refusal::For(Reason::NO_LISTENER);
+const NO_LISTENER_YET: Refusal = Refusal::ForNow(Reason::NO_LISTENER);
 
 impl Table {
     pub fn receive(&mut self, from: Station, mad: &Mad) {
@@ -46,7 +56,11 @@ impl Table {
             if matches!(mad.message, Message::Reply(_) | Message::LookupReply(_)) {
                 self.aim(self.calls.get(call).map(|call| call.owner), from);
             }
-            return self.drive(call, |connection, now| connection.handle(mad, now));
+            self.drive(call, |connection, now| connection.handle(mad, now));
+            if matches!(mad.message, Message::Reject(_)) {
+                self.retry_early_requests();
+            }
+            return;
         }
         // The peer may have repeated a request that waits, or given up on it.
         self.early.retain(|early| (early.from, early.mad.message.ids()) != (from, mad.message.ids()));
@@ -58,16 +72,17 @@ impl Table {
     /// On a wire, the rejection by which a caller gives up can overtake its request, and nothing repeats it.
     fn pair_with_withdrawal(&mut self, from: Station, mad: &Mad) {
         let ids = mad.message.ids();
-        let call = (from, mad.transaction, ids.sender);
+        let (call, now) = ((from, mad.transaction, ids.sender), Instant::now());
+        while self.withdrawals.pop_front_if(|oldest| oldest.until < now).is_some() {}
         match mad.message {
             Message::Reject(_) if ids.receiver == 0 => {
                 if self.withdrawals.len() == MOST_WITHDRAWALS {
                     self.withdrawals.pop_front();
                 }
-                self.withdrawals.push_back(call);
+                self.withdrawals.push_back(Withdrawal { call, until: now + WITHDRAWAL_LIFE });
             }
             Message::Request(_)
-                if let Some(place) = self.withdrawals.iter().position(|each| *each == call) =>
+                if let Some(place) = self.withdrawals.iter().position(|each| each.call == call) =>
             {
                 self.withdrawals.remove(place);
                 let message = Message::Reject(Reject { ids, reason: Reason::TIMEOUT, ..Reject::default() });
@@ -93,9 +108,8 @@ impl Table {
     fn admit_or_refuse(&mut self, request: EarlyRequest) {
         let reason = match self.admit(request.from, &request.mad) {
             Ok(()) => return,
-            Err(Refusal::NotYet) if Instant::now() < request.until => return self.early.push(request),
-            Err(Refusal::NotYet) => Reason::NO_LISTENER,
-            Err(Refusal::For(reason)) => reason,
+            Err(Refusal::ForNow(_)) if Instant::now() < request.until => return self.early.push(request),
+            Err(Refusal::For(reason) | Refusal::ForNow(reason)) => reason,
         };
         if let Some(answer) = answer_stray(&request.mad, reason) {
             // If it is lost, the question comes again.
@@ -110,13 +124,13 @@ impl Table {
         {
             match (entry.stage, entry.lease.as_ref().is_some_and(|lease| lease.binding.serves(address))) {
                 (Stage::Listening { backlog }, true) => return Ok((entry, backlog)),
-                (Stage::Bound, true) => refusal = Refusal::NotYet,
+                (Stage::Bound, true) => refusal = NO_LISTENER_YET,
                 _ => {}
             }
         }
         let address = Some(SocketAddr::new(address, service as u16));
         let is_known = self.peers(|route| route.source == address).any(|peer| peer == from);
-        Err(if is_known { Refusal::NotYet } else { refusal })
+        Err(if is_known { NO_LISTENER_YET } else { refusal })
     }
 
     /// The peers of the established connections that have a `wanted` route.
@@ -161,8 +175,14 @@ impl Table {
                     return Err(Refusal::For(Reason::UNSUITABLE_MTU));
                 }
                 if let Some(stale) = self.calls.using(from, request.offer.queue_pair) {
+                    let is_established = self
+                        .calls
+                        .get(stale)
+                        .is_some_and(|call| call.connection.state() == State::Established);
                     self.drive(stale, Connection::disconnect);
-                    return Err(Refusal::For(Reason::STALE));
+                    // On a wire, a queue pair's next request can overtake the withdrawal of its last.
+                    let refusal = if is_established { Refusal::For } else { Refusal::ForNow };
+                    return Err(refusal(Reason::STALE));
                 }
                 let mut path = PathRecord::answering(request);
                 if self.link.locate_station(from).is_some() {

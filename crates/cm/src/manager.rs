@@ -10,7 +10,7 @@ use ghostnic_verbs::management::{Agent, Datagram, Management, Station, StreamEve
 use ghostnic_verbs::{Description, Device, Gid, Port};
 use ghostnic_wire::cm::Mad;
 
-use crate::arrivals::EarlyRequest;
+use crate::arrivals::{EarlyRequest, Withdrawal};
 use crate::calls::Calls;
 use crate::id::{Entry, Key};
 use crate::rails::Rails;
@@ -28,7 +28,7 @@ pub(crate) struct Table {
     /// Oldest first.
     pub early: Vec<EarlyRequest>,
     /// Rejections that named no receiver and matched no call, oldest first: the station, transaction and sender.
-    pub withdrawals: VecDeque<(Station, u64, u32)>,
+    pub withdrawals: VecDeque<Withdrawal>,
     pub calls: Calls,
     pub last_key: Key,
     pub random: fastrand::Rng,

@@ -14,11 +14,11 @@ use crate::roce;
 use crate::stranger::Stranger;
 
 #[test]
-fn a_withdrawal_that_overtakes_its_request_still_ends_it() {
+fn a_withdrawal_may_overtake_its_request_or_be_overtaken_by_the_next() {
     let rig = Rig::new(roce());
     let stranger = Stranger::new(&rig, Transport::Datagram);
     let (theirs, ours) = stranger.addresses();
-    let listener = rig.a.listener(&ours.to_string(), 1);
+    let listener = rig.a.listener(&ours.to_string(), 2);
     let private =
         Private::new(&IpHeader { source: (theirs, 1).into(), destination: ours }.emit(&[])).unwrap();
     let service = service_id(PortSpace::Tcp, listener.address().port());
@@ -46,4 +46,12 @@ fn a_withdrawal_that_overtakes_its_request_still_ends_it() {
     assert!(can_be_answered());
     send(its_request);
     assert!(!can_be_answered());
+
+    // All of these calls name one queue pair, which can have only one.
+    let (mut withdrawn, its_request) = call(9);
+    send(its_request);
+    let _unanswered = listener.expect(EventKind::ConnectRequest);
+    send(call(10).1);
+    send(withdrawn.close(Instant::now()));
+    assert!(can_be_answered());
 }
