@@ -150,6 +150,12 @@ fn floods_end_and_reductions_add_up() {
 }
 
 #[test]
+fn the_small_calls_of_charms_benchmarks_work() {
+    let finished = run(&mut Job::of("scenes").command("local", 3, "trimmings"));
+    assert!(finished.status.success() && finished.stderr.contains("processor 2 is done\n"), "{finished}");
+}
+
+#[test]
 fn no_wait_depends_on_a_call_that_the_program_need_not_make() {
     let job = Job::of("scenes");
     for link in LINKS {

@@ -4,6 +4,7 @@ use std::io::{IoSlice, Write};
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Acquire;
 use std::thread;
+use std::time::{Duration, Instant};
 
 use ghostnic::{
     Access, Completion, Datagram, Endpoint, ErrorKind, EventKind, Feature, Operation, Reliable, State,
@@ -334,6 +335,21 @@ fn retries_can_be_turned_off() {
         client.send(b"anyone?").post_unsignaled()?;
         let failed = rig.client.next();
         assert_eq!((failed.id(), failed.status()), (Completion::UNSIGNALED, Status::ReceiverNotReady));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_retry_waits_as_long_as_the_receiver_asks() {
+    const DELAY: Duration = Duration::from_millis(200);
+    on_links(&[Feature::ReceiverNotReadyRetry], |rig| {
+        let client = rig.client.pair().receiver_not_ready_retries(Some(1)).build()?;
+        let server = rig.server.pair().receiver_not_ready_delay(DELAY).build()?;
+        rig.join(&client, &server)?;
+        let start = Instant::now();
+        client.send(b"anyone?").post_unsignaled()?;
+        assert_eq!(rig.client.next().status(), Status::ReceiverNotReady);
+        assert!(start.elapsed() >= DELAY);
         Ok(())
     });
 }

@@ -332,6 +332,51 @@ static void scheduler(void)
 	CmiAssert(CmiGetCluster(0) == -1 && CmiGetLatency(0, 0) == LONG_MAX && CmiNumPhysicalNodes() == 1);
 }
 
+CpvStaticDeclare(int, own);
+CsvStaticDeclare(CmiNodeLock, lock);
+
+/* The small calls that Charm++'s benchmarks make on their way. */
+static void trimmings(void)
+{
+	char *options[] = {"name", "-flag", "-whole", "3", "-real", "0.5", "-text", "word", NULL}, *text;
+	double real, start = CmiCpuTimer();
+	int whole;
+
+	CmiInitCPUAffinity(options), CmiInitCPUTopology(options);
+	CmiAssert(CmiGetArgFlagDesc(options, "-flag", "") && CmiGetArgIntDesc(options, "-whole", &whole, ""));
+	CmiAssert(CmiGetArgDoubleDesc(options, "-real", &real, "") && CmiGetArgStringDesc(options, "-text", &text, ""));
+	CmiAssert(whole == 3 && real == 0.5 && !strcmp(text, "word") && CmiGetArgc(options) == 1);
+	CmiAssert(CmiMyNode() == me && CmiNumNodes() == count && CmiNodeFirst(me) + CmiMyRank() == me);
+	CmiAssert(CmiMyNodeSize() == 1 && CmiNumCores() >= 1 && CmiNumCores() <= sysconf(_SC_NPROCESSORS_CONF));
+	while (CmiCpuTimer() == start)
+		CthYield();
+	CmiAssert(CmiCpuTimer() > start);
+
+	CpvInitialize(int, own), CsvInitialize(CmiNodeLock, lock);
+	CsvAccess(lock) = CmiCreateLock();
+	CmiLock(CsvAccess(lock)), CpvAccess(own) = me, CmiUnlock(CsvAccess(lock)), CmiDestroyLock(CsvAccess(lock));
+	CmiNodeBarrier(), CmiNodeAllBarrier();
+
+	/* Each asks the next processor to send to it through memory that is set aside. */
+	PersistentReq request = CmiCreateReceiverPersistent(64 * KIB);
+	void *message = memset(CmiAlloc(HEADER + sizeof request), 1, HEADER);
+	CmiInitMsgHeader(message, HEADER);
+	CmiAssert(CmiGetHandler(message) == 0);
+	CmiSetHandler(message, keeper);
+	memcpy(contents(message), &request, sizeof request);
+	CmiSyncSendAndFree((me + 1) % count, HEADER + sizeof request, message);
+	await(1);
+	CmiBarrier();
+	memcpy(&request, contents(kept[0]), sizeof request);
+	PersistentHandle handle = CmiRegisterReceivePersistent(request);
+	CmiUsePersistentHandle(&handle, 1);
+	CmiSyncSendAndFree((me + count - 1) % count, 64 * KIB, make_checked(64 * KIB, 0));
+	await(2);
+	CmiAssert(CmiGetCounter(CMI_COUNTER_EAGER_LONG) == 1);
+	CmiDestroyPersistent(handle), CmiDestroyAllPersistent();
+	CmiError("processor %d is done\n", CpvAccess(own));
+}
+
 static void first_use(void)
 {
 	CmiAssert(CmiGetCounter(CMI_COUNTER_CONNECTIONS) == 0);
@@ -423,7 +468,7 @@ int main(int argc, char **argv)
 		{"flood", flood}, {"broadcast-flood", broadcast_flood}, {"producer", producer}, {"absence", absence},
 		{"backlog", backlog}, {"bounded", bounded}, {"relay", relay}, {"promotion", promotion}, {"memory", memory},
 		{"reductions", reductions}, {"unscheduled", unscheduled}, {"scheduler", scheduler}, {"first-use", first_use},
-		{"clusters", clusters}, {"death", death}, {"mistake", mistake},
+		{"clusters", clusters}, {"death", death}, {"mistake", mistake}, {"trimmings", trimmings},
 	};
 
 	ConverseInit(argc, argv, NULL, 1, 1);
