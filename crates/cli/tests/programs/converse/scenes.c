@@ -370,8 +370,14 @@ static void trimmings(void)
 	memcpy(&request, contents(kept[0]), sizeof request);
 	PersistentHandle handle = CmiRegisterReceivePersistent(request);
 	CmiUsePersistentHandle(&handle, 1);
-	CmiSyncSendAndFree((me + count - 1) % count, 64 * KIB, make_checked(64 * KIB, 0));
-	await(2);
+	/* There and back, so that the memory is known. */
+	for (int back = 0; back < 2; back++) {
+		CmiSyncSendAndFree(back ? (me + 1) % count : request.pe, 32, make(counter, 32, 0));
+		await(2 + back);
+		CmiBarrier();
+	}
+	CmiSyncSendAndFree(request.pe, 64 * KIB, make_checked(64 * KIB, 0));
+	await(4);
 	CmiAssert(CmiGetCounter(CMI_COUNTER_EAGER_LONG) == 1);
 	CmiDestroyPersistent(handle), CmiDestroyAllPersistent();
 	CmiError("processor %d is done\n", CpvAccess(own));
