@@ -54,6 +54,11 @@ pub fn plan(input: &mut Input, size: usize) -> Vec<Step> {
             14 => Step::Free(from),
             _ => Step::Barrier,
         });
+        // Slots and credits are used again only in long runs, which the fuzzer would hardly spell out.
+        if input.below(4) == 3 {
+            let recent = steps.len().saturating_sub(1 + input.below(8))..steps.len();
+            (0..input.below(20)).for_each(|_| steps.extend_from_within(recent.clone()));
+        }
     }
     steps
 }
