@@ -4,7 +4,7 @@ use std::fmt;
 
 use ghostnic_verbs::{self as verbs, Cause, CompletionFlags, CompletionOpcode};
 
-use crate::shelf::Shelves;
+use crate::shelf::Visit;
 use crate::{Buffer, Error, ErrorKind, Result};
 
 /// How a request ended: `ibv_wc_status`.
@@ -96,7 +96,7 @@ impl Completion {
     pub const UNSIGNALED: u64 = u64::MAX;
 
     #[inline(always)]
-    pub(crate) fn redeem(raw: &verbs::Completion, shelves: &Shelves) -> Self {
+    pub(crate) fn redeem(raw: &verbs::Completion, shelves: &mut Visit<'_>) -> Self {
         let (id, mut buffer) = shelves.redeem(raw.id);
         if let Some(buffer) = &mut buffer {
             match raw.opcode {

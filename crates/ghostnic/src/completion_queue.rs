@@ -77,10 +77,11 @@ impl CompletionQueue {
         if birth.is_inherited() {
             return 0;
         }
+        let mut shelves = device.0.shelves.visit();
         raw.poll(
             most,
             #[inline(always)]
-            |_, completion| each(Completion::redeem(completion, &device.0.shelves)),
+            |_, completion| each(Completion::redeem(completion, &mut shelves)),
         )
     }
 

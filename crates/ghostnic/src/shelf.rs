@@ -6,7 +6,7 @@
 use std::sync::OnceLock;
 
 use ghostnic_host::fork::Birth;
-use ghostnic_host::lock::Lock;
+use ghostnic_host::lock::{Guard, Lock};
 use ghostnic_verbs as verbs;
 
 use crate::{Buffer, Device, Error, ErrorKind, Result};
@@ -63,16 +63,32 @@ impl Shelves {
         &chunk.get_or_init(|| Box::new(std::array::from_fn(|_| Shelf::default())))[index % PER_CHUNK].0
     }
 
+    #[inline(always)]
+    pub fn visit(&self) -> Visit<'_> {
+        Visit { shelves: self, held: None }
+    }
+}
+
+/// Keeps the last shelf locked, since the completions of one poll mostly share it.
+pub(crate) struct Visit<'a> {
+    shelves: &'a Shelves,
+    held: Option<(u32, Guard<'a, Places>)>,
+}
+
+impl Visit<'_> {
     /// The program's id and the buffer of a request that the engine knows as `id`, and has just let go of.
     ///
     /// For a completion, call it under the lock of its queue, so that the shelf cannot change hands first.
-    #[inline]
-    pub fn redeem(&self, id: u64) -> (u64, Option<Buffer>) {
+    #[inline(always)]
+    pub fn redeem(&mut self, id: u64) -> (u64, Option<Buffer>) {
         if !is_token(id) {
             return (id, None);
         }
-        let (Places { all, vacant }, index) =
-            (&mut *self.shelf((id >> 32) as usize).lock(), id as u32 as usize);
+        let (shelf, index) = ((id >> 32) as u32, id as u32 as usize);
+        // Never two at once, which another poll could take in the other order.
+        self.held.take_if(|(held, _)| *held != shelf);
+        let (_, places) = self.held.get_or_insert_with(|| (shelf, self.shelves.shelf(shelf as usize).lock()));
+        let Places { all, vacant } = &mut **places;
         let place = &mut all[index];
         (std::mem::replace(&mut place.id, std::mem::replace(vacant, index) as u64), place.buffer.take())
     }
@@ -124,7 +140,7 @@ impl Rental {
 
     #[cold]
     fn take_back(&self, id: u64, error: verbs::Error) -> Error {
-        Error::of_verbs(error).holding(self.device.0.shelves.redeem(id).1)
+        Error::of_verbs(error).holding(self.device.0.shelves.visit().redeem(id).1)
     }
 
     fn put(&self, id: u64, buffer: Option<Buffer>) -> u64 {

@@ -96,6 +96,8 @@ impl Refusal {
 
 /// The reason for an error completion. Its status follows from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+// With a byte's tag, the rest is copied in overlapping pieces, which stalls every poll in Rust.
+#[repr(u32)]
 pub enum Cause {
     #[error("the queue is in an error state")]
     Flushed,
