@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use ghostnic_cm::{Channel, Detail, Event, EventKind, Id, Receipt, Target, explain_event};
 use ghostnic_diagnose::explain::failed_connection;
+use ghostnic_host::expectation::expect;
 
 use super::devices::Shared;
 use super::ids;
@@ -158,6 +159,7 @@ pub unsafe extern "C-unwind" fn get(channel: *mut rdma_event_channel, out: *mut 
             if out.is_null() {
                 Err(Errno::invalid("the pointer for the event is null"))
             } else {
+                expect(events.as_fd());
                 Ok(events.as_fd().as_raw_fd())
             }
         },
