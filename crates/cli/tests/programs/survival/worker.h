@@ -480,6 +480,10 @@ static void open_device(void)
 	me.cq = MAKE(ibv_create_cq(me.dev->ctx, 4096, NULL, me.channel, 0));
 	probed = me.life;
 	me.probed = MAKE(ibv_reg_mr(me.dev->pd, &probed, sizeof probed, IBV_ACCESS_REMOTE_READ));
+	/* The first pages that move beside a thread cost a descriptor, which the first census must include. */
+	struct parcel first = make_parcel(LARGE);
+	MUST(ibv_dereg_mr(MAKE(ibv_reg_mr(me.dev->pd, first.mapping, first.mapped, RIG_ACCESS))));
+	MUST(munmap(first.mapping, first.mapped));
 	MUST(fcntl(me.events->fd, F_SETFL, O_NONBLOCK));
 	MUST(fcntl(me.channel->fd, F_SETFL, O_NONBLOCK));
 	MUST(ibv_req_notify_cq(me.cq, 0));
