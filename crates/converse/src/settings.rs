@@ -35,8 +35,12 @@ impl Settings {
         let number = |name: &str, range: RangeInclusive<usize>| -> Result<Option<usize>> {
             let name = format!("CMI_VMI_{name}");
             let Some(text) = lookup(&name).filter(|text| !text.trim().is_empty()) else { return Ok(None) };
-            let parsed = parse_size::Config::new().with_binary().parse_size(text.trim());
-            match parsed.ok().and_then(|value| usize::try_from(value).ok()) {
+            // `parse_size` can wrap around on more digits than a `u64` has.
+            let digits =
+                Some(text.trim()).filter(|text| text.bytes().filter(u8::is_ascii_digit).count() <= 20);
+            let parsed =
+                digits.and_then(|text| parse_size::Config::new().with_binary().parse_size(text).ok());
+            match parsed.and_then(|value| usize::try_from(value).ok()) {
                 Some(value) if range.contains(&value) => Ok(Some(value)),
                 _ => {
                     let (least, most) = range.into_inner();
@@ -84,7 +88,7 @@ mod tests {
             ["4096", " 4k\r\n", "4 KiB", ""].map(|text| boundary(text).unwrap()),
             [4096, 4096, 4096, 16384]
         );
-        for wrong in ["-1", "lots", "2m", "8"] {
+        for wrong in ["-1", "lots", "2m", "8", "184467440737095516155"] {
             let error = boundary(wrong).unwrap_err().to_string();
             assert!(error.contains("CMI_VMI_MEDIUM_MESSAGE_BOUNDARY") && error.contains(wrong), "{error}");
         }

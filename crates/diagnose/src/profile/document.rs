@@ -40,6 +40,8 @@ fn number(value: &DeValue<'_>) -> Option<u64> {
     match value {
         DeValue::Integer(integer) => u64::from_str_radix(integer.as_str(), integer.radix()).ok(),
         DeValue::String(text) if text.trim() == "unlimited" => Some(u64::MAX),
+        // `parse_size` can wrap around on more digits than a `u64` has.
+        DeValue::String(text) if text.bytes().filter(u8::is_ascii_digit).count() > 20 => None,
         DeValue::String(text) => parse_size::Config::new().with_binary().parse_size(text.trim()).ok(),
         _ => None,
     }

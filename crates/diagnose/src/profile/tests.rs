@@ -149,6 +149,7 @@ fn a_mistake_is_named_with_its_line_and_the_nearest_word() {
         ("[limits]\nactive_mtu = 1500", &["line 2", "1024, 2048"]),
         ("[limits]\nlocked_memory = 8 MiB", &["line 2", "8 MiB"]),
         ("[limits]\nlocked_memory = '1,5 MiB'", &["line 2", "1,5 MiB"]),
+        ("[limits]\nlocked_memory = '184467440737095516155'", &["line 2", "184467440737095516155"]),
         ("[features]\nud = 'perhaps'", &["line 2", "true or false"]),
         ("extends = 'minmal'", &["line 1", "'minimal'"]),
         ("version = 2\nnovelty = 1", &["line 1", "later ghostnic"]),
