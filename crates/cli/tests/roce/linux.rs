@@ -2,7 +2,7 @@
 
 use crate::common::meetings::{multicast, perftest, pingpong, rping, transfers};
 use crate::common::network::{Host, Network};
-use crate::{LINK, drop_packets, dropped};
+use crate::{LINK, MESSAGE, drop_packets, dropped};
 
 /// What must come through whatever is lost.
 fn reliable_programs(hosts: [Host<'_>; 2]) {
@@ -38,7 +38,11 @@ fn soft_roce_is_a_peer() {
 
     let hosts @ [ours, _] = network.hosts();
     ours.configure("ip link set tap0 gso_max_segs 1");
-    hosts.into_iter().for_each(|host| drop_packets(host, "numgen random mod 100 < 2"));
+    for host in hosts {
+        drop_packets(host, "numgen random mod 100 < 2");
+        // rping's client exits as it disconnects, so nothing would repeat that message, and its server would wait for ever.
+        host.configure(&format!("nft 'insert rule inet loss in udp dport 4791 {MESSAGE} 0x15 accept'"));
+    }
     network.both_ways().into_iter().for_each(reliable_programs);
     let counts = hosts.map(dropped).concat();
     assert!(counts.iter().all(|&count| count > 20), "{counts:?}");

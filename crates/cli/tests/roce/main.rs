@@ -12,6 +12,8 @@ mod programs;
 use common::network::Host;
 
 const LINK: &str = "roce";
+/// The attribute of a datagram for queue pair 1, in bits from the start of the UDP header.
+const MESSAGE: &str = "@th,104,24 1 @th,352,16";
 
 /// Makes a host drop the arriving RoCE packets for which the nftables `condition` holds.
 fn drop_packets(host: Host<'_>, condition: &str) {

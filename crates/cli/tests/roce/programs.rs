@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use crate::common::meetings::{CM_PORT, multicast, perftest, pingpong, rping, transfers};
 use crate::common::network::Network;
 use crate::common::{Running, finish, program, reserve_cores, wait_until};
-use crate::{LINK, drop_packets, dropped};
+use crate::{LINK, MESSAGE, drop_packets, dropped};
 
 #[test]
 fn pingpongs() {
@@ -62,8 +62,6 @@ fn librdmacm_connects_looks_up_and_joins() {
 
 #[test]
 fn each_lost_message_of_the_connection_manager_is_repeated() {
-    /// The attribute of a datagram for queue pair 1, in bits from the start of the UDP header.
-    const MESSAGE: &str = "@th,104,24 1 @th,352,16";
     // Each waits 5 s for its timer, so they run side by side.
     std::thread::scope(|scope| {
         let messages = ["0x10", "0x13", "0x14", "0x15"].map(|attribute| (attribute, "ucmatose -p 7174"));
