@@ -169,7 +169,8 @@ fn lone_responder(mut input: Input) {
                 responder.accept(&header, part, original);
                 unfinished = (!place.ends()).then_some((kind, part.offset + size));
                 originals.entry(header.psn.get()).or_insert_with(Vec::new).push(original);
-                assert_ne!(responder.expected(), header.psn);
+                let span = if kind == Kind::Read { part.length.div_ceil(MTU).max(1) } else { 1 };
+                assert_eq!(responder.expected(), header.psn.after(span));
             }
             Disposition::Invalid(_) => responder.refuse(Syndrome::Nak(Nak::InvalidRequest)),
             _ => assert_eq!(responder.expected(), expected),
