@@ -140,12 +140,15 @@ fn peers_map_even_a_small_region_of_a_threaded_program() -> ghostnic::Result<()>
         let rig = Rig::new(ghostnic::Device::builder().link(ghostnic::Link::Local).tiers(tiers))?;
         let (client, _server) = rig.pairs()?;
         let region = rig.server.domain.create_region(8, Access::REMOTE_WRITE)?;
-        // A connection's first message always takes the ring.
-        for _ in 0..2 {
+        // A connection's first messages take the ring, for as long as the progress threads need.
+        let (start, mut writes, mut last_mapped) = (Instant::now(), 0, 0);
+        while writes < 20 || last_mapped != mapped && start.elapsed() < PATIENCE {
+            let before = client.counters().map_bytes;
             client.write(b"12345678", region.remote()).post(0)?;
             rig.client.next().check()?;
+            (writes, last_mapped) = (writes + 1, client.counters().map_bytes - before);
         }
-        assert_eq!((client.counters().map_bytes, client.counters().requests), (mapped, 2));
+        assert_eq!((last_mapped, client.counters().requests), (mapped, writes));
     }
     Ok(())
 }
