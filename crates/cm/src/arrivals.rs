@@ -22,18 +22,6 @@ use crate::{Detail, Ece, EventKind, Parameters, Route, Service};
 /// than that to resolve a route and make a queue pair; here it would come too early.
 const GRACE: Duration = Duration::from_millis(500);
 
-/// So many withdrawals are remembered, in case their requests are still on the way.
-const MOST_WITHDRAWALS: usize = 1024;
-/// And for so long, since a later caller may draw the same id.
-const WITHDRAWAL_LIFE: Duration = Duration::from_secs(10);
-
-/// A caller has given up on a request that is not known here.
-pub(crate) struct Withdrawal {
-    /// Its station, its transaction and its id.
-    call: (Station, u64, u32),
-    until: Instant,
-}
-
 /// A request that is refused for now.
 pub(crate) struct EarlyRequest {
     pub from: Station,
@@ -72,19 +60,10 @@ impl Table {
     /// On a wire, the rejection by which a caller gives up can overtake its request, and nothing repeats it.
     fn pair_with_withdrawal(&mut self, from: Station, mad: &Mad) {
         let ids = mad.message.ids();
-        let (call, now) = ((from, mad.transaction, ids.sender), Instant::now());
-        while self.withdrawals.pop_front_if(|oldest| oldest.until < now).is_some() {}
+        let (caller, now) = ((from, mad.transaction, ids.sender), Instant::now());
         match mad.message {
-            Message::Reject(_) if ids.receiver == 0 => {
-                if self.withdrawals.len() == MOST_WITHDRAWALS {
-                    self.withdrawals.pop_front();
-                }
-                self.withdrawals.push_back(Withdrawal { call, until: now + WITHDRAWAL_LIFE });
-            }
-            Message::Request(_)
-                if let Some(place) = self.withdrawals.iter().position(|each| each.call == call) =>
-            {
-                self.withdrawals.remove(place);
+            Message::Reject(_) if ids.receiver == 0 => self.withdrawals.remember(caller, now),
+            Message::Request(_) if self.withdrawals.take(caller, now) => {
                 let message = Message::Reject(Reject { ids, reason: Reason::TIMEOUT, ..Reject::default() });
                 self.receive(from, &Mad { message, ..*mad });
             }

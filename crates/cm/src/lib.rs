@@ -18,6 +18,7 @@ mod multicast;
 mod queue_pair;
 mod rails;
 mod streams;
+mod withdrawals;
 
 pub use addressing::{Route, Setting};
 pub use connecting::{Ece, Parameters};

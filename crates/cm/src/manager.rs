@@ -1,6 +1,5 @@
 //! A device's connection manager. One lock guards all that it knows, and only a link touches queue pairs under it.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
@@ -10,10 +9,11 @@ use ghostnic_verbs::management::{Agent, Datagram, Management, Station, StreamEve
 use ghostnic_verbs::{Description, Device, Gid, Port};
 use ghostnic_wire::cm::Mad;
 
-use crate::arrivals::{EarlyRequest, Withdrawal};
+use crate::arrivals::EarlyRequest;
 use crate::calls::Calls;
 use crate::id::{Entry, Key};
 use crate::rails::Rails;
+use crate::withdrawals::Withdrawals;
 use crate::{Error, Result, Route};
 
 pub(crate) struct Table {
@@ -27,8 +27,7 @@ pub(crate) struct Table {
     pub servers: HashMap<u64, Vec<Key>>,
     /// Oldest first.
     pub early: Vec<EarlyRequest>,
-    /// Rejections that named no receiver and matched no call, oldest first: the station, transaction and sender.
-    pub withdrawals: VecDeque<Withdrawal>,
+    pub withdrawals: Withdrawals,
     pub calls: Calls,
     pub last_key: Key,
     pub random: fastrand::Rng,
@@ -100,7 +99,7 @@ impl Manager {
             entries: HashMap::default(),
             servers: HashMap::default(),
             early: Vec::new(),
-            withdrawals: VecDeque::new(),
+            withdrawals: Withdrawals::default(),
             calls: Calls::new(),
             last_key: 0,
             random: fastrand::Rng::with_seed(ghostnic_host::random()),
