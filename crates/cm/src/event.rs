@@ -111,6 +111,11 @@ impl Manager {
 }
 
 impl Channel {
+    /// Polls for a moment, before a read of the descriptor that would sleep.
+    pub fn expect_event(&self) {
+        self.queue.expect();
+    }
+
     /// The next event, for a caller that has read 8 bytes from the descriptor. `None` means read again.
     pub fn event_after_read(&self) -> Option<Event> {
         let mut table = self.manager.table();

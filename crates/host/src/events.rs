@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::{ReadWriteFlags, preadv2, read, write};
 
+use crate::expectation;
 use crate::lock::Lock;
 
 struct Entry<T> {
@@ -35,12 +36,14 @@ struct Waiting<T> {
 pub struct EventQueue<T> {
     fd: OwnedFd,
     waiting: Lock<Waiting<T>>,
+    /// Whether any stand, for a poller, which must not take the lock.
+    has_events: AtomicBool,
 }
 
 impl<T> EventQueue<T> {
     pub fn new() -> io::Result<Self> {
         let waiting = Lock::new(Waiting { entries: VecDeque::with_capacity(16), standing: 0 });
-        Ok(Self { fd: eventfd(0, EventfdFlags::CLOEXEC)?, waiting })
+        Ok(Self { fd: eventfd(0, EventfdFlags::CLOEXEC)?, waiting, has_events: AtomicBool::new(false) })
     }
 
     /// A ledger's events wait in one queue at a time.
@@ -52,11 +55,18 @@ impl<T> EventQueue<T> {
         waiting.standing += 1;
         ledger.waiting.fetch_add(1, Relaxed);
         self.make_readable();
+        // Afterwards, or the poller's read would sleep after all.
+        self.has_events.store(true, Relaxed);
     }
 
     fn make_readable(&self) {
         // It fails only if the program closed the descriptor, and then nobody listens.
         let _ = write(&self.fd, &1u64.to_ne_bytes());
+    }
+
+    /// Polls for a moment, before a read that would sleep.
+    pub fn expect(&self) {
+        expectation::expect(self.fd.as_fd(), || self.has_events.load(Relaxed));
     }
 
     /// Takes the next event, which then needs an acknowledgement.
@@ -77,6 +87,7 @@ impl<T> EventQueue<T> {
         let Entry { event, ledger, .. } =
             std::iter::from_fn(|| waiting.entries.pop_front()).find(Entry::stands)?;
         waiting.standing -= 1;
+        self.has_events.store(waiting.standing != 0, Relaxed);
         ledger.waiting.fetch_sub(1, Relaxed);
         // Under the lock, so that no withdrawal overtakes it.
         ledger.balance().unacknowledged += 1;
@@ -95,6 +106,7 @@ impl<T> EventQueue<T> {
         }
         ledger.withdrawals.fetch_add(1, Relaxed);
         waiting.standing -= count;
+        self.has_events.store(waiting.standing != 0, Relaxed);
         if waiting.standing <= waiting.entries.len() / 2 {
             waiting.entries.retain(Entry::stands);
         }

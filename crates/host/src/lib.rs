@@ -10,7 +10,7 @@ pub mod counters;
 pub mod doorbell;
 pub mod events;
 pub mod exit;
-pub mod expectation;
+mod expectation;
 pub mod fabric;
 pub mod foreign;
 pub mod fork;

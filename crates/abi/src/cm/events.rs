@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use ghostnic_cm::{Channel, Detail, Event, EventKind, Id, Receipt, Target, explain_event};
 use ghostnic_diagnose::explain::failed_connection;
-use ghostnic_host::expectation::expect;
 
 use super::devices::Shared;
 use super::ids;
@@ -159,7 +158,7 @@ pub unsafe extern "C-unwind" fn get(channel: *mut rdma_event_channel, out: *mut 
             if out.is_null() {
                 Err(Errno::invalid("the pointer for the event is null"))
             } else {
-                expect(events.as_fd());
+                events.expect_event();
                 Ok(events.as_fd().as_raw_fd())
             }
         },
