@@ -6,7 +6,7 @@
 
 use std::ffi::{c_int, c_long, c_void};
 
-use ghostnic_diagnose::check::before_unmapping;
+use ghostnic_diagnose::check::on_unmapping;
 use ghostnic_verbs::Unmapping;
 use libc::{off_t, size_t};
 use rustix::param::page_size;
@@ -34,15 +34,10 @@ fn release(address: Address, length: size_t) -> bool {
 }
 
 fn tell_checkers(address: Address, length: size_t) {
-    keeping_errno(|| before_unmapping(address.addr()..address.addr().saturating_add(length)));
+    keeping_errno(|| on_unmapping(address.addr()..address.addr().saturating_add(length)));
 }
 
-fn release_for_good(address: Address, length: size_t) {
-    tell_checkers(address, length);
-    release(address, length);
-}
-
-fn lose(call: Unmapping, address: Address, length: size_t) {
+fn end_keys(call: Unmapping, address: Address, length: size_t) {
     // Otherwise the call fails.
     if address.addr().is_multiple_of(page_size())
         && let Some(end) =
@@ -52,8 +47,13 @@ fn lose(call: Unmapping, address: Address, length: size_t) {
     }
 }
 
+fn lose(call: Unmapping, address: Address, length: size_t) {
+    tell_checkers(address, length);
+    end_keys(call, address, length);
+}
+
 fn before_losing(address: Address, length: size_t) {
-    release_for_good(address, length);
+    release(address, length);
     lose(Unmapping::begin(), address, length);
 }
 
@@ -98,7 +98,7 @@ unsafe extern "C" fn mremap(
     if let Some(kept) = wanted.checked_next_multiple_of(page_size())
         && (1..length).contains(&kept)
     {
-        before_losing(old.wrapping_byte_add(kept), length - kept);
+        lose(Unmapping::begin(), old.wrapping_byte_add(kept), length - kept);
     }
     // Only the kernel knows whether the rest will move.
     let call = Unmapping::begin();
@@ -115,7 +115,6 @@ unsafe extern "C" fn mremap(
         }
     };
     if new != old && new != libc::MAP_FAILED {
-        tell_checkers(old, length);
         lose(call, old, length);
     }
     new
@@ -130,10 +129,11 @@ unsafe extern "C" fn mmap(
     offset: off_t,
 ) -> Address {
     if flags & libc::MAP_FIXED != 0 {
-        release_for_good(address, length);
+        release(address, length);
+        tell_checkers(address, length);
         // A file may have the same pages as before.
         if flags & libc::MAP_ANONYMOUS != 0 {
-            lose(Unmapping::begin(), address, length);
+            end_keys(Unmapping::begin(), address, length);
         }
     }
     // SAFETY: the program's arguments go to the call that it meant.

@@ -78,8 +78,9 @@ impl Farewell for Checker {
     }
 }
 
-/// The calling thread is about to unmap `memory`. It may be inside an allocator: only a request there allocates.
-pub fn before_unmapping(memory: Range<usize>) {
+/// The calling thread is about to unmap `memory`, or has just moved it, so nothing here may read it.
+/// The thread may be inside an allocator: only a request there allocates.
+pub fn on_unmapping(memory: Range<usize>) {
     let Some(checkers) = CHECKERS.existing().and_then(Lock::lock_briefly) else { return };
     for checker in checkers.iter().filter_map(Weak::upgrade) {
         checker.run_unless_locked(|queues| queues.unmap(&memory));
