@@ -74,3 +74,24 @@ impl Unmapping {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::thread;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn an_unmapping_waits_for_a_registration_that_is_under_way() {
+        let (regions, (report, reports)) = (REGIONS.get().lock(), mpsc::channel());
+        thread::spawn(move || {
+            Unmapping::begin().lose(0..1);
+            report.send(())
+        });
+        assert!(reports.recv_timeout(Duration::from_millis(100)).is_err());
+        drop(regions);
+        reports.recv_timeout(Duration::from_secs(60)).unwrap();
+    }
+}

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::thread;
 
-use ghostnic_verbs::{Access, AttributeMask, Attributes, Counter, Opcode, Sge, State, Status};
+use ghostnic_verbs::{Access, AttributeMask, Attributes, Counter, Opcode, Sge, State, Status, Unmapping};
 
 use crate::case::{Case, case, each};
 use crate::rig::*;
@@ -13,6 +13,7 @@ pub fn cases() -> Vec<Case> {
     let mut cases = vec![
         case(a_new_region_over_the_same_memory_does_not_revive_the_old_key),
         case(overlapping_regions_have_their_own_rights_and_lives),
+        case(an_unmapping_ends_only_the_keys_of_whole_regions_that_it_found),
         case(a_flushed_send_buffer_is_no_longer_read),
         case(a_flushed_read_buffer_is_no_longer_written),
         case(a_waiting_send_whose_region_is_gone_fails).needs(Feature::ReceiverNotReady),
@@ -125,6 +126,23 @@ fn overlapping_regions_have_their_own_rights_and_lives(rig: &Rig) {
 }
 
 /// A flush gives the buffer back, so what the program then puts there must not arrive as the message.
+fn an_unmapping_ends_only_the_keys_of_whole_regions_that_it_found(rig: &Rig) {
+    let too_early = Unmapping::begin();
+    let ((a, _b), local, remote) =
+        (rig.pair(Options::impatient()), rig.a.buffer(8), rig.b.exact_buffer(0, 2 * PAGE));
+    let (start, write) = (remote.address() as usize, Request::write(local.all(), remote.sge(0, 8)));
+    too_early.lose(start..start + 2 * PAGE);
+    Unmapping::begin().lose(start..start + PAGE);
+    Unmapping::begin().lose(start + PAGE..start + 2 * PAGE);
+    a.run(&write);
+    remote.assert_holds(0, &local.contents());
+
+    Unmapping::begin().lose(start..start + 2 * PAGE);
+    local.write(0, &pattern(1, 8));
+    a.post(&write);
+    a.sent(0, Status::RemoteAccess);
+}
+
 fn a_flushed_send_buffer_is_no_longer_read(rig: &Rig) {
     let (local, remote) = (rig.a.buffer(MIB), rig.b.buffer(MIB));
     let (message, secret) = (pattern(1, MIB), pattern(2, MIB));
