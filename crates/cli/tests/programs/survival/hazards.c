@@ -77,22 +77,26 @@ static int is_shared(const void *address)
 	return shared;
 }
 
-/* Registers ones. If the pages did not move, most cases would test nothing. */
+/* If the pages did not move, most cases would test nothing. */
+static struct ibv_mr *enrol_and_check(void *memory, size_t length, int can_move)
+{
+	struct ibv_mr *mr = enrol(memory, length);
+	CHECK_EQ("whether the pages have moved", is_shared((char *)memory + length / 2), can_move && !getenv("UNADOPTED"));
+	return mr;
+}
+
+/* Registers ones. */
 static struct ibv_mr *adopt(void *memory, size_t length)
 {
-	struct ibv_mr *mr = enrol(memset(memory, 1, length), length);
-	CHECK_EQ("whether the pages have moved", is_shared((char *)memory + length / 2), !getenv("UNADOPTED"));
-	return mr;
+	return enrol_and_check(memset(memory, 1, length), length, 1);
 }
 
 /* Beside another thread, pages move only where userfaultfd guards them. */
 static struct ibv_mr *adopt_guarded(void *memory, size_t length)
 {
-	struct ibv_mr *mr = enrol(memory, length);
 	int guard = syscall(SYS_userfaultfd, UFFD_USER_MODE_ONLY);
-	CHECK_EQ("whether the pages have moved", is_shared((char *)memory + length / 2), !getenv("UNADOPTED") && guard >= 0);
 	close(guard);
-	return mr;
+	return enrol_and_check(memory, length, guard >= 0);
 }
 
 static uint8_t *map(void *place, size_t length)
