@@ -78,8 +78,11 @@ impl Step {
 }
 
 fn contents(step: usize, bytes: usize) -> Vec<u8> {
-    let mut contents = vec![0; bytes];
-    fastrand::Rng::with_seed(step as u64).fill(&mut contents);
+    // The fuzzer traces each word that is drawn. The length is prime, so a misplaced slot or page never matches.
+    let mut noise = [0; 1021];
+    fastrand::Rng::with_seed(step as u64).fill(&mut noise);
+    let mut contents = noise.repeat(bytes.div_ceil(noise.len()));
+    contents.truncate(bytes);
     contents[..NUMBER].copy_from_slice(&(step as u32).to_ne_bytes());
     contents
 }
