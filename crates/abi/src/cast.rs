@@ -14,6 +14,7 @@ use ghostnic_host::fork::Birth;
 use ghostnic_host::scarcity::without_loans;
 
 use crate::c::{ibv_context, verbs_context};
+use crate::departed;
 use crate::guard::{Errno, Result};
 
 /// The name of a type as C spells it.
@@ -47,6 +48,8 @@ fn misfit(value: impl Display) -> Errno {
 /// A struct that starts with another and has the same `Hidden` can be used, and destroyed, as that other.
 pub trait Handle: Sized + 'static {
     type Hidden: Send + Sync;
+    /// Whether threads wait for its events, and so may come after its end.
+    const IS_WAITED_ON: bool = false;
 }
 
 #[repr(C)]
@@ -70,6 +73,16 @@ impl<H: Handle> Object<H> {
         // Then no padding lies before `visible`, whichever struct that is.
         const { assert!(align_of::<H>() <= align_of::<usize>()) };
         handle.wrapping_byte_sub(offset_of!(Self, visible)).cast()
+    }
+
+    fn handle(object: *mut Self) -> *mut H {
+        object.wrapping_byte_add(offset_of!(Self, visible)).cast()
+    }
+
+    fn turn_waiters_away(object: *mut Self) {
+        if H::IS_WAITED_ON {
+            departed::record(Self::handle(object));
+        }
     }
 }
 
@@ -100,11 +113,13 @@ impl Children {
 }
 
 unsafe fn end<H: Handle>(address: usize) {
+    Object::<H>::turn_waiters_away(address as _);
     // SAFETY: `create` paired this function with the address of an `Object<H>`, which is idle.
     unsafe { (*(address as *mut Object<H>)).hidden = None };
 }
 
 unsafe fn free<H: Handle>(address: usize) {
+    Object::<H>::turn_waiters_away(address as _);
     // SAFETY: `create` paired this function with the address of a boxed `Object<H>`, which has been given up.
     drop(unsafe { Box::from_raw(address as *mut Object<H>) });
 }
@@ -138,7 +153,10 @@ fn enter<H: Handle>(siblings: Option<&Children>, room: Room<H>, (visible, hidden
     if let Some(list) = &mut list {
         list.insert(serial, Child { address: object as usize, end: end::<H> });
     }
-    object.wrapping_byte_add(offset_of!(Object<H>, visible)).cast()
+    if H::IS_WAITED_ON {
+        departed::forget(Object::handle(object));
+    }
+    Object::handle(object)
 }
 
 /// Frees an object, unless `retire` refuses.

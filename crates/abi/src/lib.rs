@@ -6,6 +6,7 @@
 mod c;
 mod cast;
 mod cm;
+mod departed;
 mod exports;
 mod files;
 mod guard;

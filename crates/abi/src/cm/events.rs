@@ -14,12 +14,14 @@ use super::ids;
 use super::queues::Lent;
 use crate::c::{rdma_cm_event, rdma_cm_id, rdma_conn_param, rdma_event_channel, rdma_ud_param};
 use crate::cast::{self, Handle};
+use crate::departed::unless_gone;
 use crate::guard::{self, Errno, Result};
 use crate::verbs::wait;
 
 impl Handle for rdma_event_channel {
     /// Shared with the threads that wait on it, since programs destroy it under them.
     type Hidden = Arc<Channel>;
+    const IS_WAITED_ON: bool = true;
 }
 
 impl Handle for rdma_cm_event {
@@ -149,9 +151,12 @@ unsafe fn take(events: &Channel, channel: *mut rdma_event_channel) -> Result<Opt
 
 pub unsafe extern "C-unwind" fn get(channel: *mut rdma_event_channel, out: *mut *mut rdma_cm_event) -> c_int {
     // SAFETY: by the call's contract.
-    let hold = || unsafe { cast::hidden(channel) }.map(|events| Some(events.clone()));
+    let hold =
+        || unless_gone(channel, || unsafe { cast::hidden(channel) }.map(|events| Some(events.clone())));
     // A cancellation must meet no destructor, so it leaks this hold.
-    let Some(events) = guard::or("rdma_get_cm_event", None, hold).map(ManuallyDrop::new) else { return -1 };
+    let Some(events) = guard::or("rdma_get_cm_event", None, hold).map(ManuallyDrop::new) else {
+        return wait::failure();
+    };
     let outcome = wait::for_event(
         "rdma_get_cm_event",
         || {

@@ -9,10 +9,12 @@ use super::context::OpenContext;
 use super::wait;
 use crate::c::{ibv_comp_channel, ibv_context, ibv_cq};
 use crate::cast::{self, Handle};
+use crate::departed::unless_gone;
 use crate::guard;
 
 impl Handle for ibv_comp_channel {
     type Hidden = CompletionChannel;
+    const IS_WAITED_ON: bool = true;
 }
 
 pub unsafe extern "C" fn create(context: *mut ibv_context) -> *mut ibv_comp_channel {
@@ -39,12 +41,14 @@ pub unsafe extern "C-unwind" fn get_event(
     out_context: *mut *mut c_void,
 ) -> c_int {
     // SAFETY: by the call's contract.
-    let channel = || unsafe { cast::hidden(channel) };
+    let hidden = || unsafe { cast::hidden(channel) };
     wait::for_event(
         "ibv_get_cq_event",
-        || Ok(channel()?.prepare_to_wait().as_raw_fd()),
+        || unless_gone(channel, || Ok(hidden()?.prepare_to_wait().as_raw_fd())),
         || {
-            let Some(tag) = channel()?.event_after_read() else { return Ok(false) };
+            let Some(tag) = unless_gone(channel, || Ok(hidden()?.event_after_read()))? else {
+                return Ok(false);
+            };
             let cq = tag as *mut ibv_cq;
             // SAFETY: by the call's contract, and the queue lives until this event is acknowledged.
             unsafe { cast::output(out_cq, cq).and(cast::output(out_context, (*cq).cq_context)) }?;

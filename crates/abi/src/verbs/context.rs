@@ -21,6 +21,7 @@ pub struct OpenContext {
 
 impl Handle for verbs_context {
     type Hidden = OpenContext;
+    const IS_WAITED_ON: bool = true;
 }
 
 impl OpenContext {

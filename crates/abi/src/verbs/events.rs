@@ -8,16 +8,20 @@ use ghostnic_verbs::EventKind;
 use super::context::OpenContext;
 use super::{qp, wait};
 use crate::c::{ibv_async_event, ibv_context, ibv_cq, ibv_qp, ibv_srq};
+use crate::departed::unless_gone;
 use crate::{cast, guard};
 
 pub unsafe extern "C-unwind" fn get(context: *mut ibv_context, out: *mut ibv_async_event) -> c_int {
     // SAFETY: by the call's contract.
-    let context = || unsafe { OpenContext::at(context) }.map(|open| &open.verbs);
+    let verbs = || unsafe { OpenContext::at(context) }.map(|open| &open.verbs);
+    let handle = cast::extended(context);
     wait::for_event(
         "ibv_get_async_event",
-        || Ok(context()?.as_fd().as_raw_fd()),
+        || unless_gone(handle, || Ok(verbs()?.as_fd().as_raw_fd())),
         || {
-            let Some(event) = context()?.event_after_read() else { return Ok(false) };
+            let Some(event) = unless_gone(handle, || Ok(verbs()?.event_after_read()))? else {
+                return Ok(false);
+            };
             let event = ibv_async_event { element: event.tag as usize, event_type: event.kind as u32 };
             // SAFETY: by the call's contract.
             unsafe { cast::output(out, event) }.map(|()| true)

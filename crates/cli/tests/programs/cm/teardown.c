@@ -219,6 +219,24 @@ static void waits_can_be_cancelled_or_made_not_to_block(void)
 	MUST(rdma_destroy_id(listener));
 }
 
+/* Debian's rping destroys its channel under a thread that may be between two calls. */
+static void a_wait_on_a_destroyed_channel_fails_late(void)
+{
+	struct rdma_event_channel *channel = MAKE(rdma_create_event_channel());
+
+	rdma_destroy_event_channel(channel);
+	double start = rig_now();
+	FAILS(get_event(channel), -1, EBADF);
+	CHECK(rig_now() - start > 0.9, "expected time for the program to exit");
+	/* One of these has the old one's address. */
+	for (int i = 0; i < 10; i++) {
+		channel = MAKE(rdma_create_event_channel());
+		MUST(fcntl(channel->fd, F_SETFL, O_NONBLOCK));
+		FAILS(get_event(channel), -1, EAGAIN);
+		rdma_destroy_event_channel(channel);
+	}
+}
+
 int main(int argc, char **argv)
 {
 	static const struct rig_case cases[] = {
@@ -234,6 +252,7 @@ int main(int argc, char **argv)
 		CASE(waiting_events_migrate_with_their_id),
 		CASE(migration_waits_for_acknowledgements),
 		CASE(waits_can_be_cancelled_or_made_not_to_block),
+		CASE(a_wait_on_a_destroyed_channel_fails_late),
 	};
 	return rig_main(argc, argv, cases, COUNT(cases));
 }

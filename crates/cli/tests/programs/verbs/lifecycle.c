@@ -204,6 +204,20 @@ static void a_waiting_thread_can_be_cancelled(void)
 	destroy_pair(p);
 }
 
+static void a_wait_on_what_was_destroyed_fails(void)
+{
+	struct ibv_context *ctx = MAKE(ibv_open_device(MAKE(ibv_get_device_list(NULL))[0]));
+	struct ibv_comp_channel *destroyed = MAKE(ibv_create_comp_channel(ctx)), *left = MAKE(ibv_create_comp_channel(ctx));
+	struct ibv_cq *cq;
+	void *context;
+
+	MUST(ibv_destroy_comp_channel(destroyed));
+	FAILS(ibv_get_cq_event(destroyed, &cq, &context), -1, EBADF);
+	MUST(ibv_close_device(ctx));
+	FAILS(ibv_get_cq_event(left, &cq, &context), -1, EBADF);
+	FAILS(wait_for_async_event(ctx), -1, EBADF);
+}
+
 static void *work_with_a_cancellation_pending(void *finished)
 {
 	MUST(pthread_cancel(pthread_self()));
@@ -302,6 +316,7 @@ int main(int argc, char **argv)
 		CASE(nonblocking_descriptors_give_eagain),
 		CASE(a_signal_interrupts_a_wait),
 		CASE(a_waiting_thread_can_be_cancelled),
+		CASE(a_wait_on_what_was_destroyed_fails),
 		CASE(no_other_call_acts_on_a_cancellation),
 		CASE(an_event_not_taken_dies_with_its_queue),
 		CASE(an_access_error_names_its_queue_pair),
