@@ -38,6 +38,12 @@ impl Meeting {
         report
     }
 
+    /// Checks only the client, which compares the data. If its last packets are lost, nothing tells the server of the end.
+    #[track_caller]
+    fn success_despite_loss(self) {
+        self.client.success();
+    }
+
     /// Checks that the client failed, and said `words`.
     #[track_caller]
     fn failure(self, words: &str) {
