@@ -12,7 +12,7 @@ const SEQUENCE_NAKS: &str = "infiniband.aeth.syndrome == 0x60";
 fn dropped_packets_are_sent_again_until_the_retries_are_spent() {
     let bed = Bed::new("roce");
     let lossy = "--fault drop:rate=5% --seed 1 --pcap capture";
-    bed.rping(["--fault drop:rate=5% --seed 2", lossy], "-C 10 -S 60000").success_despite_loss();
+    bed.rping(["--fault drop:rate=5% --seed 2", lossy], "-C 10 -S 60000").success_despite_loss(10);
     assert!(!bed.decode(SEQUENCE_NAKS, &["frame.number"]).is_empty());
     bed.pingpong(["", "--fault drop:rate=100%"], "ibv_rc_pingpong").failure(RETRY_EXCEEDED);
     bed.pingpong(["", "--fault drop:rate=100%,peer=127.0.0.1"], "ibv_rc_pingpong").failure(RETRY_EXCEEDED);
@@ -36,7 +36,7 @@ fn reordered_packets_are_asked_for_again() {
 #[test]
 fn a_corrupt_packet_is_lost_on_roce_and_ends_the_connection_on_iwarp() {
     let bed = Bed::new("roce");
-    bed.rping(["--fault corrupt:rate=5% --seed 1"; 2], "-C 10 -S 60000").success_despite_loss();
+    bed.rping(["--fault corrupt:rate=5% --seed 1"; 2], "-C 10 -S 60000").success_despite_loss(10);
     bed.pingpong(["", "--fault corrupt:rate=100%"], "ibv_rc_pingpong").failure(RETRY_EXCEEDED);
 
     let bed = Bed::new("iwarp");

@@ -40,8 +40,9 @@ impl Meeting {
 
     /// Checks only the client, which compares the data. If its last packets are lost, nothing tells the server of the end.
     #[track_caller]
-    fn success_despite_loss(self) {
-        self.client.success();
+    fn success_despite_loss(self, pings: usize) {
+        let report = self.client.success();
+        assert_eq!(report.matches("ping data: ").count(), pings);
     }
 
     /// Checks that the client failed, and said `words`.

@@ -125,7 +125,6 @@ fn overlapping_regions_have_their_own_rights_and_lives(rig: &Rig) {
     a.sent(0, Status::RemoteAccess);
 }
 
-/// A flush gives the buffer back, so what the program then puts there must not arrive as the message.
 fn an_unmapping_ends_only_the_keys_of_whole_regions_that_it_found(rig: &Rig) {
     let too_early = Unmapping::begin();
     let ((a, _b), local, remote) =
@@ -143,6 +142,7 @@ fn an_unmapping_ends_only_the_keys_of_whole_regions_that_it_found(rig: &Rig) {
     a.sent(0, Status::RemoteAccess);
 }
 
+/// A flush gives the buffer back, so what the program then puts there must not arrive as the message.
 fn a_flushed_send_buffer_is_no_longer_read(rig: &Rig) {
     let (local, remote) = (rig.a.buffer(MIB), rig.b.buffer(MIB));
     let (message, secret) = (pattern(1, MIB), pattern(2, MIB));
