@@ -41,6 +41,7 @@ pub struct Adapter {
     pub(crate) queue_pairs: Quota,
     pub(crate) lanes: Lanes,
     pub(crate) armed_queues: AtomicUsize,
+    owes_acknowledgements: AtomicBool,
     first_traffic: Once,
     on_first_traffic: Box<dyn Fn() + Send + Sync>,
 }
@@ -76,6 +77,7 @@ impl Adapter {
             queue_pairs: Quota::new("queue pairs", limits.queue_pairs),
             lanes: Lanes::new(),
             armed_queues: AtomicUsize::new(0),
+            owes_acknowledgements: AtomicBool::new(false),
             first_traffic: Once::new(),
             on_first_traffic,
         })
@@ -96,6 +98,18 @@ impl Adapter {
     #[inline]
     pub fn has_armed_queues(&self) -> bool {
         self.armed_queues.load(Ordering::SeqCst) != 0
+    }
+
+    /// For a link that acknowledges messages after it has completed their receives: set before the one, and
+    /// cleared after the other. Meanwhile, a poll that finds completions ends in `Link::await_acknowledgements`.
+    #[inline]
+    pub fn set_owes_acknowledgements(&self, owes: bool) {
+        self.owes_acknowledgements.store(owes, Ordering::Release);
+    }
+
+    #[inline(always)]
+    pub(crate) fn owes_acknowledgements(&self) -> bool {
+        self.owes_acknowledgements.load(Ordering::Acquire)
     }
 
     /// Visits every queue pair, with it locked.

@@ -114,11 +114,25 @@ impl CompletionQueue {
     #[inline(always)]
     pub fn poll(&self, most: usize, mut each: impl FnMut(usize, &Completion)) -> usize {
         let store = &*self.0.store;
-        if store.adapter.is_hooked() {
-            return self.poll_through_hooks(most, each);
+        let found = if store.adapter.is_hooked() {
+            self.poll_through_hooks(most, each)
+        } else {
+            self.make_progress(most);
+            store.take(most, |position, completion, _| each(position, completion))
+        };
+        if found != 0 && store.adapter.owes_acknowledgements() {
+            self.await_acknowledgements();
         }
-        self.make_progress(most);
-        store.take(most, |position, completion, _| each(position, completion))
+        found
+    }
+
+    /// The program may tell its peer of a message by another way, and the peer then flush what is unacknowledged.
+    #[cold]
+    #[inline(never)]
+    fn await_acknowledgements(&self) {
+        if !self.device().is_inherited() {
+            self.device().link().await_acknowledgements();
+        }
     }
 
     /// Fails if a fault is set for polls.

@@ -65,6 +65,10 @@ pub trait Link: Send + Sync {
     /// Takes what has arrived, requests and acknowledgements, as a card would have done by itself long ago.
     fn catch_up(&self);
 
+    /// Returns once the messages that have been received are acknowledged. Only a link that calls
+    /// `Adapter::set_owes_acknowledgements` is asked.
+    fn await_acknowledgements(&self) {}
+
     /// The program may now sleep until a completion, so the link must progress by itself.
     fn arm(&self);
 

@@ -213,6 +213,11 @@ impl Link for RoceLink {
         self.core().pump.lock().drain(self.core());
     }
 
+    /// They leave at the end of the pass.
+    fn await_acknowledgements(&self) {
+        drop(self.core().pump.lock());
+    }
+
     fn arm(&self) {
         self.core().driver.arm();
     }
