@@ -1,8 +1,13 @@
 //! The SQD state, and what a move to the error state leaves of requests that were under way.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
 use ghostnic_verbs::State::{Error, ReadyToSend, SendQueueDrained};
 use ghostnic_verbs::Status::{Flushed, Success};
-use ghostnic_verbs::{AttributeMask, Attributes, Counter, EventKind, Transport};
+use ghostnic_verbs::{AttributeMask, Attributes, Counter, EventKind, Observation, Observer, Transport};
 
 use crate::case::{Case, all_need, all_once, case, over};
 use crate::rig::*;
@@ -19,6 +24,7 @@ pub fn cases() -> Vec<Case> {
     ]);
     let mut cases = all_need(Feature::Draining, cases);
     cases.push(case(what_was_delivered_is_not_flushed).needs(Feature::ReceiverNotReady));
+    cases.push(case(what_a_slow_receiver_has_polled_is_not_flushed).needs(Feature::Acknowledgements));
     cases
 }
 
@@ -123,4 +129,32 @@ fn what_was_delivered_is_not_flushed(rig: &Rig) {
         (0..21).for_each(|id| _ = a.sent(id, if id < 20 { Success } else { Flushed }));
         remote.expect(0, &local.contents());
     }
+}
+
+/// Counts the messages that begin to arrive, and stalls at each as a thread does that loses its core.
+#[derive(Default)]
+struct Stalls(AtomicU64);
+
+impl Observer for Stalls {
+    fn observe(&self, _: u32, observation: Observation<'_>) {
+        if let Observation::Arriving(_) = observation {
+            self.0.fetch_add(1, Relaxed);
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+/// The poll comes while the device's thread is in the middle of a batch.
+fn what_a_slow_receiver_has_polled_is_not_flushed(rig: &Rig) {
+    let stalls = Arc::new(Stalls::default());
+    let rig = Rig::with(rig.variant, |settings| settings.observer = Some(stalls.clone()));
+    let ((a, b), local, remote) = (rig.pair(RC), rig.a.buffer(8), rig.b.buffer(8));
+    (0..8).for_each(|id| b.receive(id, &[remote.all()]));
+    stalls.0.store(0, Relaxed);
+    (0..8).for_each(|id| a.post(&Request::send(local.all()).id(id)));
+    until("the fifth message", || (stalls.0.load(Relaxed) >= 5).then_some(()));
+    (0..4).for_each(|id| _ = b.received(id, Success));
+    a.move_to(Error);
+    (0..4).for_each(|id| _ = a.sent(id, Success));
+    remote.expect(0, &local.contents());
 }
