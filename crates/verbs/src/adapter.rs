@@ -104,7 +104,10 @@ impl Adapter {
     /// cleared after the other. Meanwhile, a poll that finds completions ends in `Link::await_acknowledgements`.
     #[inline]
     pub fn set_owes_acknowledgements(&self, owes: bool) {
-        self.owes_acknowledgements.store(owes, Ordering::Release);
+        // One pass runs at a time, and an idle one must not take the cache line from other pollers.
+        if self.owes_acknowledgements.load(Ordering::Relaxed) != owes {
+            self.owes_acknowledgements.store(owes, Ordering::Release);
+        }
     }
 
     #[inline(always)]

@@ -42,18 +42,7 @@ struct Visit<'a> {
     may_hold: bool,
     /// A packet that ends a silence rarely has company.
     expects_one: bool,
-    /// Whether a receive may have completed before its message was acknowledged.
-    owes_acknowledgements: bool,
     effort: Effort,
-}
-
-impl Visit<'_> {
-    #[inline]
-    fn set_owes_acknowledgements(&mut self, owes: bool) {
-        if std::mem::replace(&mut self.owes_acknowledgements, owes) != owes {
-            self.core.adapter.set_owes_acknowledgements(owes);
-        }
-    }
 }
 
 /// The queue pairs, and what packets have left to do for them.
@@ -82,15 +71,7 @@ impl Pump {
         let is_unwatched = caller == Caller::Poller && !core.adapter.has_armed_queues();
         let may_hold = self.pairs.reliable == 0;
         let expects_one = caller == Caller::Poller && self.was_idle;
-        let mut visit = Visit {
-            core,
-            now,
-            is_unwatched,
-            may_hold,
-            expects_one,
-            owes_acknowledgements: false,
-            effort: Effort::default(),
-        };
+        let mut visit = Visit { core, now, is_unwatched, may_hold, expects_one, effort: Effort::default() };
         let sockets = core.sockets().len();
         if caller == Caller::Thread {
             (0..sockets).for_each(|socket| _ = self.read(&mut visit, socket));
@@ -102,7 +83,7 @@ impl Pump {
             }
         }
         self.was_idle = visit.effort.packets == 0;
-        self.pairs.settle(&mut visit);
+        self.pairs.settle(&visit);
         Effort { is_held_up: self.held.is_some(), ..visit.effort }
     }
 
@@ -115,7 +96,6 @@ impl Pump {
             is_unwatched: false,
             may_hold: false,
             expects_one: false,
-            owes_acknowledgements: false,
             effort: Effort::default(),
         };
         for socket in 0..core.sockets().len() {
@@ -125,7 +105,7 @@ impl Pump {
                 }
             }
         }
-        self.pairs.settle(&mut visit);
+        self.pairs.settle(&visit);
     }
 
     /// Takes one batch from a socket, and returns its number of runs.
@@ -282,7 +262,7 @@ impl Pairs {
             let acknowledges_first = is_last && !visit.is_unwatched;
             visit.effort.one_sided |= !takes_receive;
             if takes_receive && opcode.place.ends() && opcode.service.is_reliable() && !acknowledges_first {
-                visit.set_owes_acknowledgements(true);
+                visit.core.adapter.set_owes_acknowledgements(true);
             }
             endpoint.on_request(work, packet, acknowledges_first, visit.now);
             if endpoint.responder.is_urgent() {
@@ -308,14 +288,14 @@ impl Pairs {
 
     /// Sends what the packets of a pass have made due.
     #[inline]
-    fn settle(&mut self, visit: &mut Visit<'_>) {
+    fn settle(&mut self, visit: &Visit<'_>) {
         let may_wait = visit.is_unwatched && visit.core.driver.passes_recur();
         self.listed.retain(|pair| {
             let Halves { work, endpoint } = &mut *pair.lock();
             endpoint.is_listed = !endpoint.settle(work, may_wait, visit.now);
             endpoint.is_listed
         });
-        visit.set_owes_acknowledgements(false);
+        visit.core.adapter.set_owes_acknowledgements(false);
     }
 }
 
